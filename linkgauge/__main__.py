@@ -1,0 +1,6 @@
+"""`python -m linkgauge`."""
+
+from linkgauge.orchestrator.cli import main
+
+if __name__ == "__main__":
+    main(prog_name="linkgauge")

@@ -1,0 +1,1 @@
+"""Decides and records. Imports no GPU library."""

@@ -1,0 +1,100 @@
+"""Doubts about a number that was measured correctly."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from linkgauge.orchestrator.analysis.outcome import Intervals
+from linkgauge.orchestrator.analysis.samples import HostSamples
+from linkgauge.orchestrator.cluster import Cluster
+from linkgauge.orchestrator.planner.cost import memory_by_hardware
+from linkgauge.orchestrator.planner.steps import PlannedStep
+from linkgauge.workers.ops import Op, Transfer
+
+FLAGS = {
+    "fits_in_cache": "the step's buffers on a device fit in its cache, so memory was not measured",
+    "not_overlapped": "the ops did not really run together",
+    "throttled": "power or heat held the GPU's clock down",
+    "unstable": "the middle half of the iterations spreads over more than 10% of their median",
+    "shared_gpu": "one GPU stood for several, so no link between GPUs was measured",
+    "oversubscribed": "the step had more CPU threads than cores to run them on",
+}
+
+_UNSTABLE_SPREAD = 0.10
+
+
+class Doubts:
+    """The flags of one step's ops, other than `not_overlapped`."""
+
+    def __init__(self, step: PlannedStep, cluster: Cluster, samples: Sequence[HostSamples]) -> None:
+        self._cluster = cluster
+        self._cached = {
+            identity
+            for identity, (device, needed) in memory_by_hardware(step.memory_bytes, cluster).items()
+            if needed <= cluster.hardware(device).cache_bytes
+        }
+        self._crowded = _crowded_ranks(step, cluster)
+        self._throttled_ns = _throttled_ns(samples, cluster)
+
+    def of(self, op: Op, intervals: Intervals) -> Iterator[str]:
+        cluster = self._cluster
+        # A GPU's reads of host memory cross the link whether or not a CPU has them cached.
+        if isinstance(op, Transfer) and any(
+            cluster.identity(end) in self._cached
+            for end, _ in op.buffers
+            if end.is_gpu or op.executor == "cpu"
+        ):
+            yield "fits_in_cache"
+        if op.device.is_gpu:
+            times_ns = self._throttled_ns.get(cluster.identity(op.device))
+            if times_ns is not None and np.any(
+                (times_ns >= intervals.start_ns) & (times_ns <= intervals.end_ns)
+            ):
+                yield "throttled"
+        if _is_unstable(intervals.seconds):
+            yield "unstable"
+        if any(map(cluster.is_shared_gpu, op.devices)):
+            yield "shared_gpu"
+        if op.executor == "cpu" and op.device.rank in self._crowded:
+            yield "oversubscribed"
+
+
+def _is_unstable(seconds: NDArray[np.float64]) -> bool:
+    ordered, count = np.sort(seconds), seconds.size
+    spread = ordered[-1 - count // 4] - ordered[count // 4]
+    return bool(spread > _UNSTABLE_SPREAD * ordered[count // 2])
+
+
+def _crowded_ranks(step: PlannedStep, cluster: Cluster) -> set[int]:
+    """Ranks with threads whose cores are also the only ones for too many other threads."""
+    demand: dict[str, Counter[frozenset[int]]] = {}
+    cores_of = {}
+    for routed in step.ops:
+        if routed.op.executor == "cpu":
+            device = routed.op.device
+            rank = cluster.ranks[device.rank]
+            cores = frozenset(rank.numa_nodes[device.index].cpus or rank.inventory.cpus)
+            demand.setdefault(rank.host, Counter())[cores] += routed.op.threads
+            cores_of[device] = cores
+    return {
+        device.rank
+        for device, cores in cores_of.items()
+        if sum(n for others, n in demand[cluster.host(device)].items() if others <= cores)
+        > len(cores)
+    }
+
+
+def _throttled_ns(
+    samples: Sequence[HostSamples], cluster: Cluster
+) -> dict[tuple[str, str], NDArray[np.int64]]:
+    """When each GPU was seen throttled."""
+    found = {}
+    for item in samples:
+        for column, series in enumerate(item.block.series):
+            if series.metric == "throttled":
+                devices = (d for rank in cluster.hosts[item.host] for d in rank.gpu_devices)
+                device = next(device for device in devices if str(device) == series.device)
+                found[cluster.identity(device)] = item.times_ns[item.values[:, column] == 1]
+    return found

@@ -1,0 +1,71 @@
+"""Counter samples, on the run's clock and tied to steps."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from linkgauge.orchestrator.store.schema import SCHEMAS
+from linkgauge.workers.counters.catalogue import METRICS
+from linkgauge.workers.messages import SampleBlock
+
+
+@dataclass(frozen=True)
+class StepWindow:
+    """From the start of a step's first phase to the end of its last."""
+
+    step_id: str
+    start_ns: int
+    end_ns: int
+
+
+@dataclass(frozen=True)
+class HostSamples:
+    host: str
+    block: SampleBlock
+    offset_ns: int
+    windows: Sequence[StepWindow]
+
+    @cached_property
+    def times_ns(self) -> NDArray[np.int64]:
+        return np.frombuffer(self.block.times_ns, np.int64) + self.offset_ns
+
+    @cached_property
+    def values(self) -> NDArray[np.float64]:
+        """A row for each tick and a column for each series."""
+        return np.frombuffer(self.block.values, np.float64).reshape(self.times_ns.size, -1)
+
+
+def counter_rows(samples: HostSamples) -> pa.Table:
+    ticks, columns = samples.values.shape
+    series = samples.block.series
+    # One more window than there are steps stands for "between steps".
+    windows = samples.windows
+    ends_ns = np.array([window.end_ns for window in windows], np.int64)
+    starts_ns = np.array([*(window.start_ns for window in windows), 0], np.int64)
+    step = np.searchsorted(ends_ns, samples.times_ns)
+    step[samples.times_ns < starts_ns[step]] = len(windows)
+    column = np.tile(np.arange(columns), ticks)
+
+    def by_series(texts: Sequence[str | None]) -> pa.Array:
+        return pa.array(texts, pa.string()).take(column)
+
+    step_ids = pa.array([*(window.step_id for window in windows), None], pa.string())
+    values = samples.values.ravel()
+    return pa.table(
+        {
+            "step_id": step_ids.take(step.repeat(columns)),
+            "host": by_series([samples.host] * columns),
+            "device": by_series([item.device for item in series]),
+            "time_ns": samples.times_ns.repeat(columns),
+            "metric": by_series([item.metric for item in series]),
+            "link": by_series([item.link for item in series]),
+            "value": pa.array(values, mask=np.isnan(values)),
+            "unit": by_series([METRICS[item.metric].unit for item in series]),
+            "source": by_series([samples.block.source] * columns),
+        },
+        schema=SCHEMAS["counters"],
+    )

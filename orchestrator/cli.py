@@ -1,0 +1,187 @@
+"""The command line. It imports next to nothing, so that `--help` answers at once."""
+
+import signal
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from linkgauge import __version__
+from linkgauge.orchestrator.errors import LinkgaugeError, Stopped
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class _Commands(click.Group):
+    """Turns errors into messages and exit codes."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:
+            error: LinkgaugeError = Stopped("interrupted")
+        except LinkgaugeError as caught:
+            error = caught
+        from linkgauge.orchestrator.views.terminal import plain
+
+        click.echo(
+            plain(f"Stopped: {error}." if isinstance(error, Stopped) else str(error)), err=True
+        )
+        sys.exit(error.exit_code)
+
+
+def _parse_gpus(_: click.Context, __: click.Parameter, text: str | None) -> tuple[int, ...] | None:
+    if text is None or text.lower() == "all":
+        return None
+    if text.lower() == "none":
+        return ()
+    parts = [part.strip() for part in text.split(",")]
+    if not all(part.isdecimal() and len(part) < 6 for part in parts):
+        raise click.BadParameter(f'"{text}" is not a list of numbers such as 0,1, or "none".')
+    return tuple(map(int, parts))
+
+
+def _plan_options(command: F) -> F:
+    decorators = [
+        click.argument("source", metavar="PLAN"),
+        click.option(
+            "--ranks",
+            type=click.IntRange(1, 1_000_000),
+            metavar="N",
+            help="How many ranks. By default one a node, or two on a lone machine without a GPU.",
+        ),
+        click.option(
+            "--gpus",
+            callback=_parse_gpus,
+            metavar="0,1",
+            help='The GPUs of each node, or "none". One that is listed twice stands for two.',
+        ),
+        click.option(
+            "--set",
+            "settings",
+            multiple=True,
+            metavar="KEY=VALUE",
+            help="Change the plan: size=1GiB for every test, tests.NAME.size=1GiB for one.",
+        ),
+    ]
+    for decorator in reversed(decorators):
+        command = decorator(command)
+    return command
+
+
+def _one_form(**chosen: bool) -> str:
+    forms = [form for form, is_chosen in chosen.items() if is_chosen]
+    if len(forms) > 1:
+        raise click.UsageError(f"Choose one of --{' and --'.join(forms)}.")
+    return forms[0] if forms else "text"
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="linkgauge")
+def main() -> None:
+    """Measure how data moves between GPUs, hosts and nodes, and what that costs compute.
+
+    Start with: linkgauge run quick
+
+    \b
+    Exit codes:
+      0  all is well
+      1  it ran to the end, but an op failed or nothing was measured
+      2  bad input; nothing ran
+      3  stopped early; finished steps are kept
+    """
+
+
+@main.command()
+@_plan_options
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(path_type=Path),
+    metavar="DIR",
+    help="The run directory. By default a new one in runs/.",
+)
+@click.option(
+    "--dispatch",
+    type=click.Choice(["auto", "local", "mpi", "ray"], case_sensitive=False),
+    default="auto",
+    help="Where ranks run. auto is mpi under mpiexec or srun, and otherwise local.",
+)
+def run(
+    source: str,
+    ranks: int | None,
+    gpus: tuple[int, ...] | None,
+    settings: tuple[str, ...],
+    output: Path | None,
+    dispatch: str,
+) -> None:
+    """Run PLAN: a YAML file, or the name of a built-in plan such as quick."""
+    from linkgauge.orchestrator.dispatch import open_dispatcher
+
+    # The driver stops at its next look at this, so a signal can never cut a write short.
+    interrupt = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
+            signal.signal(number, lambda *_: interrupt.set())
+    dispatcher = open_dispatcher(dispatch)
+    if dispatcher is None:
+        return
+    with closing(dispatcher):
+        from linkgauge.orchestrator import commands
+
+        code = commands.run(source, settings, dispatcher, output, ranks, gpus, interrupt)
+    sys.exit(code)
+
+
+@main.command()
+@_plan_options
+@click.option(
+    "--hosts", type=click.IntRange(1, 100_000), metavar="N", help="Describe a cluster of N hosts."
+)
+@click.option(
+    "--gpus-per-host", type=click.IntRange(0, 256), metavar="N", help="Its GPUs; 0 by default."
+)
+@click.option("--steps", is_flag=True, help="List every step with its ops.")
+@click.option("--json", is_flag=True, help="Print JSON.")
+def plan(
+    source: str,
+    ranks: int | None,
+    gpus: tuple[int, ...] | None,
+    settings: tuple[str, ...],
+    hosts: int | None,
+    gpus_per_host: int | None,
+    steps: bool,
+    json: bool,
+) -> None:
+    """Show what PLAN would do, on this machine or on a described cluster."""
+    from linkgauge.orchestrator import commands
+
+    described = None
+    if hosts is not None or gpus_per_host is not None:
+        if gpus is not None:
+            raise click.UsageError("--gpus is for this machine; use --gpus-per-host.")
+        described = (hosts or 1, gpus_per_host or 0)
+    commands.plan(source, settings, described, ranks, gpus, _one_form(steps=steps, json=json))
+
+
+@main.command()
+@click.argument("directory", metavar="DIR", type=click.Path(path_type=Path))
+@click.option("--csv", is_flag=True, help="Print every row of results/ as CSV.")
+@click.option("--json", is_flag=True, help="Print every row of results/ as JSON.")
+def show(directory: Path, csv: bool, json: bool) -> None:
+    """Print the results of the run in DIR."""
+    from linkgauge.orchestrator import commands
+
+    commands.show(directory, _one_form(csv=csv, json=json))
+
+
+@main.command()
+def doctor() -> None:
+    """Say what this machine has, and how to get what it lacks."""
+    from linkgauge.orchestrator import commands
+
+    commands.doctor()

@@ -1,0 +1,84 @@
+"""The ranks of a run and the devices that each owns."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+from linkgauge.workers.inventory import Gpu, Inventory, NumaNode
+from linkgauge.workers.ops import Device
+
+Scope = Literal["node", "cluster"]
+
+
+@dataclass(frozen=True)
+class Rank:
+    index: int
+    inventory: Inventory
+    gpus: tuple[Gpu, ...]
+    """The ones that it owns, of those that it sees. `G0` is the first."""
+    home_node: int
+    """The NUMA node that stands for its host memory."""
+
+    @property
+    def host(self) -> str:
+        return self.inventory.host
+
+    @cached_property
+    def gpu_devices(self) -> tuple[Device, ...]:
+        return tuple(Device(self.index, "G", index) for index in range(len(self.gpus)))
+
+    @cached_property
+    def numa_nodes(self) -> dict[int, NumaNode]:
+        return {node.index: node for node in self.inventory.numa_nodes}
+
+    def has(self, device: Device) -> bool:
+        return device.index < len(self.gpus) if device.is_gpu else device.index in self.numa_nodes
+
+
+class Cluster:
+    def __init__(self, ranks: Sequence[Rank]) -> None:
+        self.ranks = tuple(ranks)
+        self.hosts: dict[str, list[Rank]] = {}
+        for rank in ranks:
+            self.hosts.setdefault(rank.host, []).append(rank)
+        self._listings = Counter((rank.host, gpu.uuid) for rank in ranks for gpu in rank.gpus)
+
+    @property
+    def has_gpus(self) -> bool:
+        return bool(self._listings)
+
+    def host(self, device: Device) -> str:
+        return self.ranks[device.rank].host
+
+    def gpu(self, device: Device) -> Gpu:
+        return self.ranks[device.rank].gpus[device.index]
+
+    def hardware(self, device: Device) -> Gpu | NumaNode:
+        rank = self.ranks[device.rank]
+        return rank.gpus[device.index] if device.is_gpu else rank.numa_nodes[device.index]
+
+    def identity(self, device: Device) -> tuple[str, str]:
+        """The same for two devices exactly when they are the same hardware."""
+        name = self.gpu(device).uuid if device.is_gpu else f"NUMA node {device.index}"
+        return self.host(device), name
+
+    def is_shared_gpu(self, device: Device) -> bool:
+        return device.is_gpu and self._listings[self.identity(device)] > 1
+
+    def groups(self, scope: Scope | None) -> list[list[Device]]:
+        """The sets of devices over which a pattern ranges by default, all at once."""
+        if scope != "cluster":
+            by_node = [list(_default_devices(ranks)) for ranks in self.hosts.values()]
+            if scope == "node" or all(len(devices) > 1 for devices in by_node):
+                return by_node
+        return [list(_default_devices(self.ranks))]
+
+
+def _default_devices(ranks: Sequence[Rank]) -> Iterator[Device]:
+    """The GPUs. With fewer than two, each rank's host memory joins them."""
+    gpus = [device for rank in ranks for device in rank.gpu_devices]
+    yield from gpus
+    if len(gpus) < 2:
+        yield from (Device(rank.index, "C", rank.home_node) for rank in ranks)

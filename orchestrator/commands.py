@@ -1,0 +1,103 @@
+"""What each command does. cli.py imports this only once it has parsed the arguments."""
+
+import json
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from linkgauge.orchestrator import roster
+from linkgauge.orchestrator.dispatch.base import Dispatcher
+from linkgauge.orchestrator.dispatch.local import LocalDispatcher
+from linkgauge.orchestrator.driver import loop
+from linkgauge.orchestrator.driver.agents import Agents
+from linkgauge.orchestrator.driver.clock import Clock
+from linkgauge.orchestrator.driver.sampling import Samplers
+from linkgauge.orchestrator.driver.startup import discover
+from linkgauge.orchestrator.errors import Stopped
+from linkgauge.orchestrator.plan.loader import load_plan
+from linkgauge.orchestrator.plan.model import Counters
+from linkgauge.orchestrator.planner.outline import outline
+from linkgauge.orchestrator.store.reader import open_run
+from linkgauge.orchestrator.store.schema import MANIFEST
+from linkgauge.orchestrator.store.writer import default_directory
+from linkgauge.orchestrator.views import dry_run, export
+from linkgauge.orchestrator.views.doctor import print_doctor
+from linkgauge.orchestrator.views.progress import ProgressView
+from linkgauge.orchestrator.views.summary import print_summary
+from linkgauge.orchestrator.views.terminal import console
+
+Gpus = tuple[int, ...] | None
+
+
+def run(
+    source: str,
+    settings: Sequence[str],
+    dispatcher: Dispatcher,
+    directory: Path | None,
+    ranks: int | None,
+    gpus: Gpus,
+    interrupt: threading.Event,
+) -> int:
+    plan = load_plan(source, settings)
+    options = loop.Options(directory or default_directory(plan.name), ranks, gpus)
+    progress = ProgressView(console(stderr=True))
+    try:
+        with closing(progress):
+            loop.run(plan, dispatcher, options, progress, interrupt)
+    except Stopped:
+        if progress.started and (options.directory / MANIFEST).exists():
+            print_summary(open_run(options.directory), console())
+        raise
+    finished = open_run(options.directory)
+    print_summary(finished, console())
+    return 0 if finished.succeeded else 1
+
+
+def plan(
+    source: str,
+    settings: Sequence[str],
+    described: tuple[int, int] | None,
+    ranks: int | None,
+    gpus: Gpus,
+    form: str,
+) -> None:
+    """`described` is (hosts, GPUs on each), or None for this machine."""
+    loaded = load_plan(source, settings)
+    if described:
+        cluster = roster.described(*described, ranks)
+    else:
+        with _local_agents() as agents:
+            cluster = discover(agents, ranks, gpus)
+    fitted = outline(loaded, cluster)
+    if form == "json":
+        print(json.dumps(dry_run.as_json(fitted), indent=1))
+        return
+    if form == "steps":
+        dry_run.print_steps(fitted, console())
+    dry_run.print_outline(fitted, console())
+
+
+def show(directory: Path, form: str) -> None:
+    opened = open_run(directory)
+    if form == "csv":
+        export.write_csv(opened, sys.stdout)
+    elif form == "json":
+        export.write_json(opened, sys.stdout)
+    else:
+        print_summary(opened, console())
+
+
+def doctor() -> None:
+    with _local_agents() as agents:
+        cluster = discover(agents, 1, None)
+        warn = ProgressView(console(stderr=True)).warn
+        samplers = Samplers(agents, cluster, Clock(agents, cluster), Counters(), warn)
+    print_doctor(cluster, samplers.sources.get(cluster.ranks[0].host), console())
+
+
+@contextmanager
+def _local_agents() -> Iterator[Agents]:
+    with closing(LocalDispatcher()) as dispatcher:
+        yield Agents(dispatcher, threading.Event())

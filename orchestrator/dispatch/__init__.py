@@ -1,0 +1,28 @@
+"""Dispatchers: local processes, MPI and Ray."""
+
+import os
+
+from linkgauge.orchestrator.dispatch.base import Dispatcher
+from linkgauge.orchestrator.dispatch.launcher import find_launcher
+from linkgauge.orchestrator.errors import InputError
+
+
+def open_dispatcher(choice: str) -> Dispatcher | None:
+    """On an MPI rank other than 0 this serves as an agent for the whole run, and returns None."""
+    launcher = find_launcher(os.environ)
+    if choice == "mpi" or (choice == "auto" and launcher):
+        from linkgauge.orchestrator.dispatch.mpi import join_world
+
+        return join_world(launcher)
+    if launcher and launcher.is_parallel:
+        raise InputError(
+            f"{launcher.command} started several copies of linkgauge, and with --dispatch {choice} "
+            f"each would run the whole plan alone. Use --dispatch mpi, or start one copy."
+        )
+    if choice == "ray":
+        from linkgauge.orchestrator.dispatch.ray import RayDispatcher
+
+        return RayDispatcher()
+    from linkgauge.orchestrator.dispatch.local import LocalDispatcher
+
+    return LocalDispatcher()

@@ -1,0 +1,23 @@
+"""What the driver needs of a dispatcher."""
+
+from typing import Protocol
+
+
+class Dispatcher(Protocol):
+    """Starts agents and carries messages. It makes no decision and uses no collective."""
+
+    name: str
+
+    @property
+    def versions(self) -> dict[str, str]: ...
+
+    def start(self, ranks: int | None) -> int:
+        """Start agents until there are that many, or the natural number. Returns how many."""
+
+    def send(self, rank: int, frame: bytes) -> None: ...
+
+    def poll(self, timeout_s: float) -> list[tuple[int, bytes | None]]:
+        """Replies by rank, as soon as there is one. None means that the rank's agent has died."""
+
+    def close(self) -> None:
+        """End every agent, whatever it is doing. Safe without `start`."""

@@ -1,0 +1,47 @@
+"""Ranks as processes of this machine."""
+
+import selectors
+from contextlib import suppress
+
+from linkgauge.workers.child import Child
+
+_GRACE_S = 5.0
+
+
+class LocalDispatcher:
+    name = "local"
+
+    def __init__(self) -> None:
+        self._agents: list[Child] = []
+        self._selector = selectors.DefaultSelector()
+
+    @property
+    def versions(self) -> dict[str, str]:
+        return {}
+
+    def start(self, ranks: int | None) -> int:
+        for rank in range(len(self._agents), ranks or 1):
+            self._agents.append(Child("linkgauge.workers.agent"))
+            self._selector.register(self._agents[rank].channel, selectors.EVENT_READ, rank)
+        return len(self._agents)
+
+    def send(self, rank: int, frame: bytes) -> None:
+        with suppress(OSError):  # the agent has died, which `poll` will find
+            self._agents[rank].channel.send_bytes(frame)
+
+    def poll(self, timeout_s: float) -> list[tuple[int, bytes | None]]:
+        replies: list[tuple[int, bytes | None]] = []
+        for key, _ in self._selector.select(timeout_s):
+            try:
+                replies.append((key.data, self._agents[key.data].channel.recv_bytes()))
+            except (EOFError, OSError):
+                self._selector.unregister(key.fileobj)
+                replies.append((key.data, None))
+        return replies
+
+    def close(self) -> None:
+        self._selector.close()
+        for agent in self._agents:  # all first, so that they end side by side
+            agent.channel.close()
+        for agent in self._agents:
+            agent.end(_GRACE_S)

@@ -1,0 +1,175 @@
+"""Ranks started by mpiexec or srun. Each is an agent, and rank 0 is the driver too.
+
+A blocking MPI call spins on a core and cannot be interrupted, so everything here polls.
+"""
+
+import signal
+import sys
+import time
+import traceback
+from typing import TYPE_CHECKING
+
+from linkgauge.orchestrator.dispatch.launcher import Launcher
+from linkgauge.orchestrator.errors import InputError
+from linkgauge.workers.agent import Agent
+
+if TYPE_CHECKING:
+    from mpi4py import MPI
+
+_TAG = 1
+_GOODBYE = b""
+_GOODBYE_TIMEOUT_S = 20.0
+
+
+def join_world(launcher: Launcher | None) -> "MpiDispatcher | None":
+    try:
+        from mpi4py import MPI
+    except (ImportError, RuntimeError) as error:
+        raise InputError(
+            f"running under MPI needs mpi4py and an MPI library ({str(error).splitlines()[0]}). "
+            'In linkgauge\'s source folder, run pip install ".[mpi]".'
+        ) from None
+    world = MPI.COMM_WORLD
+    if launcher and (launcher.rank >= world.size or launcher.size not in (None, world.size)):
+        raise InputError(_mismatch(launcher, world.size, _library()))
+    if world.rank == 0:
+        return MpiDispatcher(_Mailbox(world))
+    try:
+        _serve(_Mailbox(world))
+    except BaseException:  # the other ranks would wait for this one for ever
+        traceback.print_exc()
+        world.Abort(3)
+    return None
+
+
+def _library() -> str:
+    from mpi4py import MPI
+
+    return " ".join(MPI.Get_library_version().strip("\0").splitlines()[0].split(",")[0].split())
+
+
+def _mismatch(launcher: Launcher, world_size: int, library: str) -> str:
+    remedy = "Use the mpiexec that belongs to that library."
+    if launcher.command == "srun":
+        remedy = (
+            "Tell srun how to reach it: srun --mpi=pmix for Open MPI, srun --mpi=pmi2 for MPICH "
+            "and its relatives. srun --mpi=list shows what this cluster has."
+        )
+    return (
+        f"{launcher.command} started {launcher.size or 'several'} tasks, but MPI ({library}) sees "
+        f"a world of {world_size}. {remedy}"
+    )
+
+
+class _Mailbox:
+    def __init__(self, world: "MPI.Intracomm") -> None:
+        self.world = world
+        self._sending: list[tuple[MPI.Request, bytes]] = []
+        self._last_activity = time.monotonic()
+
+    @property
+    def pause_s(self) -> float:
+        """Quick while messages flow; during a long measurement it leaves the cores alone."""
+        return min(2e-3, max(3e-5, (time.monotonic() - self._last_activity) / 10))
+
+    def send(self, rank: int, frame: bytes) -> None:
+        self._sending.append((self.world.Isend(frame, rank, _TAG), frame))
+        self._last_activity = time.monotonic()
+
+    def receive(self) -> tuple[int, bytes] | None:
+        from mpi4py import MPI
+
+        self._sending = [entry for entry in self._sending if not entry[0].Test()]
+        status = MPI.Status()
+        # A probe that finds nothing makes progress afterwards, so a second one may succeed.
+        message = self.world.Improbe(MPI.ANY_SOURCE, _TAG, status) or self.world.Improbe(
+            MPI.ANY_SOURCE, _TAG, status
+        )
+        if not message:
+            return None
+        frame = bytearray(status.Get_count(MPI.BYTE))
+        message.Recv(frame)
+        self._last_activity = time.monotonic()
+        return status.source, bytes(frame)
+
+    def drain(self) -> None:
+        while self._sending:
+            self.receive()
+            time.sleep(self.pause_s)
+
+
+def _serve(mailbox: _Mailbox) -> None:
+    # The launcher passes a signal to every rank. The driver's rank decides, and says goodbye.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2):
+        signal.signal(number, lambda *_: None)
+    agent = Agent()
+    try:
+        while True:
+            if (received := mailbox.receive()) is not None:
+                if received[1] == _GOODBYE:
+                    break
+                agent.submit(received[1])
+            if not agent.busy:
+                time.sleep(mailbox.pause_s)
+            elif (reply := agent.poll(0.02)) is not None:
+                mailbox.send(0, reply)
+    finally:
+        agent.close()
+    mailbox.send(0, _GOODBYE)
+    mailbox.drain()
+
+
+class MpiDispatcher:
+    name = "mpi"
+
+    def __init__(self, mailbox: _Mailbox) -> None:
+        self._mailbox = mailbox
+        self._agent = Agent()
+        self._started = False
+
+    @property
+    def versions(self) -> dict[str, str]:
+        import mpi4py
+
+        return {"mpi": _library(), "mpi4py": mpi4py.__version__}
+
+    def start(self, ranks: int | None) -> int:
+        size = self._mailbox.world.size
+        if not self._started and ranks not in (None, size):
+            raise InputError(
+                f"--ranks is {ranks}, but MPI has {size}. Under MPI the launcher sets the number, "
+                f"as in mpiexec -n {ranks}."
+            )
+        self._started = True
+        return size
+
+    def send(self, rank: int, frame: bytes) -> None:
+        if rank == 0:
+            self._agent.submit(frame)
+        else:
+            self._mailbox.send(rank, frame)
+
+    def poll(self, timeout_s: float) -> list[tuple[int, bytes | None]]:
+        deadline = time.monotonic() + timeout_s
+        while True:
+            replies: list[tuple[int, bytes | None]] = list(iter(self._mailbox.receive, None))
+            pause_s = 0.0 if replies else self._mailbox.pause_s
+            if not self._agent.busy:
+                time.sleep(pause_s)
+            elif (reply := self._agent.poll(pause_s)) is not None:
+                replies.append((0, reply))
+            if replies or time.monotonic() >= deadline:
+                return replies
+
+    def close(self) -> None:
+        world = self._mailbox.world
+        waiting = set(range(1, world.size))
+        for rank in waiting:
+            self._mailbox.send(rank, _GOODBYE)
+        self._agent.close()
+        deadline = time.monotonic() + _GOODBYE_TIMEOUT_S
+        while waiting and time.monotonic() < deadline:
+            waiting -= {rank for rank, frame in self.poll(0.1) if frame == _GOODBYE}
+        if waiting:  # MPI_Finalize would wait for them for ever
+            print(f"Rank {min(waiting)} does not answer, so the job is aborted.", file=sys.stderr)
+            world.Abort(3)

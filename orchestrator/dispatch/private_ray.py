@@ -1,0 +1,76 @@
+"""A Ray of our own on this machine, which contacts nothing outside and leaves nothing behind."""
+
+import os
+import secrets
+import site
+import tempfile
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+_MOST_TEMP_PATH_BYTES = 20
+"""Ray puts sockets some 85 bytes below its folder, and a socket's path has 107 at most."""
+
+
+@contextmanager
+def private_environment() -> Iterator[Path]:
+    """Enter this before importing Ray, which reads these settings once. Yields Ray's folder."""
+    parent = tempfile.gettempdir()
+    if len(os.fsencode(parent)) > _MOST_TEMP_PATH_BYTES:
+        parent = "/tmp"
+    with tempfile.TemporaryDirectory(prefix="lg", dir=parent, ignore_cleanup_errors=True) as home:
+        # Without this file, Ray asks cloud metadata services where it is, even with statistics off.
+        Path(home, "ray_bootstrap_config.yaml").write_text("{}\n")
+        settings = {
+            "HOME": home,
+            "PYTHONUSERBASE": site.getuserbase(),  # which would otherwise move with HOME
+            "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # binds to loopback, on Linux too
+            "RAY_AUTH_MODE": "token",
+            "RAY_AUTH_TOKEN": secrets.token_hex(32),
+            "RAY_TMPDIR": home,
+        }
+        with _environment(settings):
+            yield Path(home)
+
+
+def shut_down(stop_ray: Callable[[], None], others: Collection[psutil.Process]) -> None:
+    """End every descendant of this process but `others`, which were there before Ray.
+
+    Ray orphans some of its processes as it stops, so they are listed first and ended after.
+    """
+    processes = []
+    for child in set(psutil.Process().children()).difference(others):
+        with suppress(psutil.Error):
+            processes += [child, *child.children(recursive=True)]
+    stop_ray()
+    for process in processes:
+        with suppress(psutil.Error):
+            process.kill()
+    deadline = time.monotonic() + 5
+    while any(map(_is_running, processes)) and time.monotonic() < deadline:
+        time.sleep(0.01)
+
+
+def _is_running(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False
+
+
+@contextmanager
+def _environment(settings: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in settings}
+    os.environ.update(settings)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value

@@ -1,0 +1,170 @@
+"""Ranks as Ray actors: on the cluster in RAY_ADDRESS, or else on a private local Ray."""
+
+import logging
+import os
+import signal
+import threading
+from contextlib import ExitStack
+from typing import Any
+
+import psutil
+
+from linkgauge.orchestrator.dispatch import private_ray
+from linkgauge.orchestrator.errors import InputError
+from linkgauge.workers.agent import Agent
+
+_START_TIMEOUT_S = 120.0
+_GRACE_S = 5.0
+_OBJECT_STORE_BYTES = 100 << 20
+_VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
+
+
+class RayAgent:
+    """The actor. Each call is one request, and returns its reply."""
+
+    def __init__(self, environment: dict[str, str]) -> None:
+        self._agent = Agent(environment)
+
+    def gpu_environment(self) -> dict[str, str]:
+        return {name: value for name, value in os.environ.items() if name == _VISIBLE_GPUS}
+
+    def exchange(self, frame: bytes) -> bytes:
+        self._agent.submit(frame)
+        while (reply := self._agent.poll(60.0)) is None:
+            pass
+        return reply
+
+    def close(self) -> None:
+        self._agent.close()
+
+
+class RayDispatcher:
+    name = "ray"
+
+    def __init__(self) -> None:
+        self._ray: Any = None
+        self._cleanup = ExitStack()
+        self._actors: list[Any] = []
+        self._waiting: dict[Any, int] = {}
+        self._gpus_by_node: dict[str, dict[str, str]] = {}
+
+    @property
+    def versions(self) -> dict[str, str]:
+        return {"ray": self._ray.__version__}
+
+    def start(self, ranks: int | None) -> int:
+        """One rank a node by default. More are spread evenly, neighbours together."""
+        if self._ray is None:
+            self._connect()
+        nodes = [
+            node
+            for node in self._ray.nodes()
+            if node["Alive"] and (node["Resources"].get("CPU") or node["Resources"].get("GPU"))
+        ]
+        if not nodes:
+            raise InputError("the Ray cluster has no node with a CPU or a GPU to offer.")
+        nodes.sort(key=lambda node: (len(name := node["NodeManagerHostname"]), name))
+        ranks = ranks or len(nodes)
+        nodes = nodes[:ranks]
+        homes = {r: nodes[r * len(nodes) // ranks] for r in range(len(self._actors), ranks)}
+        # A node's first actor reserves all of its GPUs, and the others borrow its view of them.
+        # Ray would show each actor only its own, and that would cost peer access.
+        firsts = {node["NodeID"]: rank for rank, node in reversed(homes.items())}
+        firsts = {node: rank for node, rank in firsts.items() if node not in self._gpus_by_node}
+        actors = {r: self._actor(homes[r], {}, reserve_gpus=True) for r in firsts.values()}
+        views = self._views(actors, homes)
+        self._gpus_by_node |= {node: views[rank] for node, rank in firsts.items()}
+        others = {
+            rank: self._actor(node, self._gpus_by_node[node["NodeID"]], reserve_gpus=False)
+            for rank, node in homes.items()
+            if rank not in actors
+        }
+        self._views(others, homes)
+        self._actors += [(actors | others)[rank] for rank in homes]
+        return len(self._actors)
+
+    def send(self, rank: int, frame: bytes) -> None:
+        self._waiting[self._actors[rank].exchange.remote(frame)] = rank
+
+    def poll(self, timeout_s: float) -> list[tuple[int, bytes | None]]:
+        # The driver wants every reply, and Ray's cost is by the call: first try for all at once.
+        waiting = list(self._waiting)
+        ready, _ = self._ray.wait(waiting, num_returns=len(waiting), timeout=timeout_s)
+        return [(self._waiting.pop(reference), self._reply(reference)) for reference in ready]
+
+    def close(self) -> None:
+        with self._cleanup:
+            busy = set(self._waiting.values())
+            idle = [actor for rank, actor in enumerate(self._actors) if rank not in busy]
+            if closing := [actor.close.remote() for actor in idle]:
+                self._ray.wait(closing, num_returns=len(closing), timeout=_GRACE_S)
+
+    def _reply(self, reference: Any) -> bytes | None:
+        try:
+            return bytes(self._ray.get(reference))
+        except self._ray.exceptions.RayError:
+            return None
+
+    def _connect(self) -> None:
+        address = os.environ.get("RAY_ADDRESS", "")
+        options: dict[str, Any] = {"address": address}
+        is_private = address in ("", "local")
+        if is_private:
+            options = {
+                "address": "local",
+                "include_dashboard": False,
+                "num_cpus": 1,  # Ray starts an idle process for each, and our actors ask for none
+                "object_store_memory": _OBJECT_STORE_BYTES,
+                "_temp_dir": str(self._cleanup.enter_context(private_ray.private_environment())),
+            }
+        try:
+            import ray
+        except ImportError:
+            raise InputError(
+                '--dispatch ray needs Ray. In linkgauge\'s source folder, run pip install ".[ray]".'
+            ) from None
+        if is_private:
+            self._cleanup.callback(private_ray.shut_down, ray.shutdown, psutil.Process().children())
+        else:
+            self._cleanup.callback(ray.shutdown)
+        on_terminate = signal.getsignal(signal.SIGTERM)
+        try:
+            ray.init(logging_level=logging.ERROR, log_to_driver=False, **options)
+        except Exception as error:  # Ray raises many kinds for one cause
+            what = "start a local Ray" if is_private else f"join Ray at RAY_ADDRESS={address}"
+            raise InputError(f"cannot {what}: {error}") from None
+        finally:
+            if threading.current_thread() is threading.main_thread():
+                signal.signal(signal.SIGTERM, on_terminate)  # Ray's own would exit at once
+        self._ray = ray
+
+    def _actor(self, node: Any, environment: dict[str, str], reserve_gpus: bool) -> Any:
+        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+        actor_class = self._ray.remote(RayAgent).options(
+            num_cpus=0,
+            num_gpus=node["Resources"].get("GPU", 0) if reserve_gpus else 0,
+            scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False),
+        )
+        actor = actor_class.remote(environment)
+        self._cleanup.callback(self._ray.kill, actor)
+        return actor
+
+    def _views(self, actors: dict[int, Any], homes: dict[int, Any]) -> dict[int, dict[str, str]]:
+        """Wait until the actors run, and ask each which GPUs it sees."""
+        asked = {rank: actor.gpu_environment.remote() for rank, actor in actors.items()}
+        views = {}
+        for rank, reference in asked.items():
+            host = homes[rank]["NodeManagerHostname"]
+            try:
+                views[rank] = self._ray.get(reference, timeout=_START_TIMEOUT_S)
+            except self._ray.exceptions.GetTimeoutError:
+                raise InputError(
+                    f"Ray did not start a rank on {host} within {_START_TIMEOUT_S:.0f} s. A rank "
+                    "needs all the GPUs of its node: see whether another job holds one."
+                ) from None
+            except self._ray.exceptions.RayError as error:
+                raise InputError(
+                    f"Ray cannot start a rank on {host}. Is linkgauge installed there? {error}"
+                ) from None
+        return views

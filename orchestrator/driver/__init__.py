@@ -1,0 +1,1 @@
+"""The one driver loop, which serves every dispatcher."""

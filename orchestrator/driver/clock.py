@@ -1,0 +1,57 @@
+"""The run's clock: nanoseconds since 1970, never stepping, and the same on every host."""
+
+import socket
+import time
+from dataclasses import dataclass
+
+from linkgauge.orchestrator.cluster import Cluster
+from linkgauge.orchestrator.driver.agents import Agents
+from linkgauge.workers.messages import Ping
+
+_PINGS = 12
+_PING_TIMEOUT_S = 30.0
+_RESYNC_S = 20.0
+"""Two crystals drift apart by tens of microseconds each second."""
+
+
+@dataclass(frozen=True)
+class Offset:
+    ns: int
+    """Add it to the host's monotonic clock to get the run's."""
+    error_ns: int
+
+
+class Clock:
+    def __init__(self, agents: Agents, cluster: Cluster) -> None:
+        self._agents = agents
+        self._cluster = cluster
+        self._own = Offset(time.time_ns() - time.monotonic_ns(), 0)
+        self._synced = 0.0
+        self.offsets: dict[str, Offset] = {}
+        self._sync()
+
+    def now_ns(self) -> int:
+        return time.monotonic_ns() + self._own.ns
+
+    def offset_ns(self, rank: int) -> int:
+        return self.offsets[self._cluster.ranks[rank].host].ns
+
+    def keep_synced(self) -> None:
+        if time.monotonic() - self._synced > _RESYNC_S:
+            self._sync()
+
+    def _sync(self) -> None:
+        """A host read its clock between our send and our receive, so the bound is half the trip."""
+        best = {socket.gethostname(): self._own}
+        remote = {
+            ranks[0].index: host for host, ranks in self._cluster.hosts.items() if host not in best
+        }
+        for _ in range(_PINGS if remote else 0):
+            before_ns = self.now_ns()
+            pongs = self._agents.ask(dict.fromkeys(remote, Ping()), _PING_TIMEOUT_S)
+            error_ns = (self.now_ns() - before_ns + 1) // 2
+            for rank, host in remote.items():
+                if host not in best or error_ns < best[host].error_ns:
+                    best[host] = Offset(before_ns + error_ns - pongs[rank].time_ns, error_ns)
+        self.offsets = {host: best[host] for host in self._cluster.hosts}
+        self._synced = time.monotonic()

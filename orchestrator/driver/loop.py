@@ -1,0 +1,114 @@
+"""A whole run: from a plan and a dispatcher to a run directory."""
+
+import threading
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from linkgauge.orchestrator import roster
+from linkgauge.orchestrator.analysis.results import ResultBuilder
+from linkgauge.orchestrator.analysis.samples import HostSamples, StepWindow, counter_rows
+from linkgauge.orchestrator.dispatch.base import Dispatcher
+from linkgauge.orchestrator.driver.agents import Agents
+from linkgauge.orchestrator.driver.clock import Clock
+from linkgauge.orchestrator.driver.phases import StepRunner
+from linkgauge.orchestrator.driver.sampling import Samplers
+from linkgauge.orchestrator.driver.startup import discover, set_up
+from linkgauge.orchestrator.errors import Stopped
+from linkgauge.orchestrator.plan.model import Plan
+from linkgauge.orchestrator.planner.outline import Outline, outline
+from linkgauge.orchestrator.planner.steps import PlannedStep, plan_steps
+from linkgauge.orchestrator.store import manifest
+from linkgauge.orchestrator.store.devices import device_rows
+from linkgauge.orchestrator.store.writer import RunWriter, check_free
+
+
+class Listener(Protocol):
+    def warn(self, text: str) -> None: ...
+
+    def run_started(self, outline: Outline, dispatcher: str, directory: Path) -> None: ...
+
+    def step_started(self, step: PlannedStep) -> None: ...
+
+    def step_finished(self, step: PlannedStep, problems: Sequence[str]) -> None: ...
+
+
+@dataclass(frozen=True)
+class Options:
+    directory: Path
+    ranks: int | None = None
+    gpus: tuple[int, ...] | None = None
+    """None is all of them, and an empty one is none."""
+
+
+def run(
+    plan: Plan,
+    dispatcher: Dispatcher,
+    options: Options,
+    listener: Listener,
+    interrupt: threading.Event,
+) -> None:
+    """Raises `InputError` before anything is written, and `Stopped` after keeping what was done."""
+    check_free(options.directory)
+    agents = Agents(dispatcher, interrupt)
+    cluster = discover(agents, options.ranks, options.gpus)
+    fitted = outline(plan, cluster)
+    set_up(agents, cluster, range(len(cluster.ranks)))
+    clock = Clock(agents, cluster)
+    record = manifest.describe(fitted, dispatcher.name, dispatcher.versions)
+    with closing(RunWriter(options.directory, record)) as writer:
+        listener.run_started(fitted, dispatcher.name, options.directory)
+        try:
+            _Run(fitted, agents, clock, writer, listener).run()
+        except Stopped as stop:
+            writer.manifest["stopped_because"] = str(stop)
+            raise
+
+
+class _Run:
+    def __init__(
+        self, fitted: Outline, agents: Agents, clock: Clock, writer: RunWriter, listener: Listener
+    ) -> None:
+        self._plan, self._cluster = fitted.plan, fitted.cluster
+        self._agents = agents
+        self._clock = clock
+        self._writer = writer
+        self._listener = listener
+
+    def run(self) -> None:
+        cluster, clock, writer = self._cluster, self._clock, self._writer
+        for text in roster.warnings(cluster):
+            self._warn(text)
+        samplers = Samplers(self._agents, cluster, clock, self._plan.counters, self._warn)
+        manifest.add_hosts(writer.manifest, clock.offsets, samplers.sources)
+        writer.add("devices", device_rows(cluster))
+        writer.flush()
+        runner = StepRunner(self._agents, clock)
+        builder = ResultBuilder(writer.manifest["run_id"], cluster)
+        for step in plan_steps(self._plan.tests, cluster):
+            self._listener.step_started(step)
+            clock.keep_synced()
+            start_ns = clock.now_ns()
+            outcome = runner.run(step)
+            samples: list[HostSamples] = []
+            try:
+                samples = samplers.after_step(StepWindow(step.step_id, start_ns, clock.now_ns()))
+            finally:  # the step is done, and is kept even if the run stops here
+                rows = builder.build(step, outcome, samples)
+                self._add_samples(samples)
+                writer.add_step(rows.results, rows.iterations)
+            self._listener.step_finished(step, rows.problems)
+            if outcome.failures:
+                set_up(self._agents, cluster, outcome.failures)
+        self._add_samples(samplers.collect())
+        writer.manifest["status"] = "complete"
+
+    def _add_samples(self, samples: Sequence[HostSamples]) -> None:
+        for host_samples in samples:
+            self._writer.add("counters", counter_rows(host_samples))
+
+    def _warn(self, text: str) -> None:
+        self._writer.manifest["warnings"].append(text)
+        self._listener.warn(text)

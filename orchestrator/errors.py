@@ -1,0 +1,58 @@
+"""Errors that a user can act on. The CLI prints their messages and exits with their codes."""
+
+import difflib
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+
+class LinkgaugeError(Exception):
+    exit_code = 1
+
+
+class InputError(LinkgaugeError):
+    """Something that the user gave is wrong, and nothing ran."""
+
+    exit_code = 2
+
+
+class Stopped(LinkgaugeError):
+    """A run ended early. Its finished steps are kept."""
+
+    exit_code = 3
+
+
+@dataclass(frozen=True, order=True)
+class Place:
+    """A position in a file, counted from 1."""
+
+    file: str
+    line: int
+    column: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}:{self.column}"
+
+
+@dataclass(frozen=True, order=True)
+class Mistake:
+    place: Place
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.place}: {self.message}"
+
+
+class PlanError(InputError):
+    """Every mistake found in a plan, in the order of the file."""
+
+    def __init__(self, mistakes: Iterable[Mistake]) -> None:
+        self.mistakes = sorted(set(mistakes))
+        super().__init__("\n".join(map(str, self.mistakes)))
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known word, or else all of them."""
+    choices = list(known)
+    if close := difflib.get_close_matches(word.lower(), choices, n=1):
+        return f'Did you mean "{close[0]}"?'
+    return f"Choose from {', '.join(choices)}."

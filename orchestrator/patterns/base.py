@@ -1,0 +1,129 @@
+"""Steps, and the parameters that patterns share."""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain, zip_longest
+from typing import Annotated, Literal, TypeVar, get_args
+
+from pydantic import BeforeValidator, PlainSerializer
+
+from linkgauge.orchestrator.cluster import Cluster, Scope
+from linkgauge.orchestrator.patterns.notation import DeviceName, absence, parse_device
+from linkgauge.orchestrator.plan import fields
+from linkgauge.orchestrator.plan.fields import ListValued, Model, between, from_text, one_of
+from linkgauge.workers.ops import MAX_ITERATIONS, Device, Executor, Mode, Op, Schedule, Transfer
+
+Condition = Literal["alone", "concurrent"]
+P = TypeVar("P", bound="Params")
+
+
+@dataclass(frozen=True)
+class Step:
+    """Ops that start together."""
+
+    ops: tuple[Op, ...]
+    schedule: Schedule
+    timeout_s: float | None
+    condition: Condition | None = None
+
+
+class Misfit(Exception):
+    """A test asks for what this cluster lacks. `path` leads to the key that asks."""
+
+    def __init__(self, path: tuple[str | int, ...], message: str) -> None:
+        super().__init__(message)
+        self.path = path
+
+
+class Params(Model):
+    """A pattern is a subclass: its fields are its keys in a plan."""
+
+    warmups: Annotated[int, between(0, MAX_ITERATIONS)] = 3
+    iterations: Annotated[int, between(1, MAX_ITERATIONS)] | None = None
+    duration: fields.PositiveSeconds | None = None
+    settle: fields.Seconds = 0.0
+    timeout: fields.PositiveSeconds | None = None
+
+    @abstractmethod
+    def steps(self, cluster: Cluster) -> Iterator[Step]: ...
+
+    def step(self, ops: Iterable[Op], condition: Condition | None = None) -> Step:
+        iterations = self.iterations or (1 if self.duration else 10)
+        schedule = Schedule(self.warmups, iterations, self.duration or 0.0, self.settle)
+        return Step(tuple(ops), schedule, self.timeout, condition)
+
+    def with_nested(self) -> tuple["Params", ...]:
+        """These parameters, and those of any pattern inside them."""
+        return (self,)
+
+    def resolved(self: P, cluster: Cluster, auto_size_bytes: int) -> P:
+        """With a value for everything that was left to the machine."""
+        return self
+
+
+class Traffic(Params):
+    """A pattern that only moves data, and so can run beside a GEMM."""
+
+    size: fields.SizeOrAuto = 256 << 20
+    blocks: fields.Blocks | None = None
+    threads: fields.Threads = 1
+
+    @property
+    def size_bytes(self) -> int:
+        assert self.size != "auto", "the planner resolves parameters before it asks for steps"
+        return self.size
+
+    def resolved(self: "T", cluster: Cluster, auto_size_bytes: int) -> "T":
+        return self.model_copy(update={"size": auto_size_bytes}) if self.size == "auto" else self
+
+
+T = TypeVar("T", bound=Traffic)
+
+_Device = Annotated[DeviceName, from_text(parse_device), PlainSerializer(str, return_type=str)]
+
+
+class Pairwise(Traffic):
+    """A pattern of transfers between pairs of devices."""
+
+    executor: Annotated[Executor, one_of(*get_args(Executor))] | None = None
+    scope: Annotated[Scope, one_of(*get_args(Scope))] | None = None
+    devices: Annotated[tuple[_Device, ...], BeforeValidator(fields.as_list), ListValued] = ()
+
+    def groups(self, cluster: Cluster) -> list[list[Device]]:
+        """The sets of devices to range over. They are all measured at once."""
+        if not self.devices:
+            return cluster.groups(self.scope)
+        found: dict[Device, None] = {}
+        for rank in cluster.ranks:
+            for position, name in enumerate(self.devices):
+                if missing := absence(name.on(rank.index), cluster):
+                    raise Misfit(("devices", position), f'"{name}" needs {missing}.')
+                found[name.on(rank.index)] = None
+        by_host: dict[str, list[Device]] = {}
+        for device in found:
+            by_host.setdefault(cluster.host(device), []).append(device)
+        lonely = any(len(devices) == 1 for devices in by_host.values())
+        if self.scope == "cluster" or (self.scope is None and lonely):
+            return [list(found)]
+        return list(by_host.values())
+
+    def transfer(self, src: Device, dst: Device, mode: Mode = "copy") -> Transfer:
+        """The source pushes, unless the op is a read or only the destination is a GPU."""
+        pulls = mode == "read" or (mode == "copy" and dst.is_gpu and not src.is_gpu)
+        device = dst if pulls else src
+        executor = self.executor or ("kernel" if device.is_gpu else "cpu")
+        return Transfer(
+            sources=() if mode == "write" else (src,),
+            executor=executor,
+            device=device,
+            destinations=() if mode == "read" else (dst,),
+            size_bytes=self.size_bytes,
+            blocks=self.blocks if executor == "kernel" else None,
+            threads=self.threads,
+        )
+
+    def at_once(self, rounds_by_group: Iterable[Iterable[Iterable[Op]]]) -> Iterator[Step]:
+        """Step n holds round n of every group."""
+        for rounds in zip_longest(*rounds_by_group, fillvalue=()):
+            yield self.step(chain.from_iterable(rounds))

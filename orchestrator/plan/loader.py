@@ -1,0 +1,154 @@
+"""From a file or a built-in plan's name to a `Plan`, or to a list of all its mistakes."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from importlib.resources import files
+from pathlib import Path
+
+from linkgauge.orchestrator.errors import InputError, Mistake, PlanError, suggest
+from linkgauge.orchestrator.patterns import PATTERNS
+from linkgauge.orchestrator.plan import document, entry, overrides
+from linkgauge.orchestrator.plan.document import Node
+from linkgauge.orchestrator.plan.model import Counters, Plan, Test
+
+_PLAN_KEYS = ("name", "defaults", "counters", "tests")
+
+
+def built_in_plans() -> list[str]:
+    names = (item.name for item in files("linkgauge.plans").iterdir())
+    return sorted(name.removesuffix(".yaml") for name in names if name.endswith(".yaml"))
+
+
+def load_plan(source: str, settings: Sequence[str] = ()) -> Plan:
+    """A file wins over a built-in plan of the same name."""
+    path = Path(source)
+    if source in built_in_plans() and not path.is_file():
+        raw = files("linkgauge.plans").joinpath(f"{source}.yaml").read_bytes()
+    else:
+        try:
+            with path.open("rb") as file:
+                raw = file.read(document.MAX_FILE_BYTES + 1)
+        except FileNotFoundError:
+            hint = suggest(source, built_in_plans())
+            raise InputError(f"{source}: no such file or built-in plan. {hint}") from None
+        except OSError as error:
+            raise InputError(f"{source}: cannot read the plan: {error.strerror}.") from None
+    return parse_plan(document.decode(raw, source), source, settings)
+
+
+def parse_plan(text: str, file: str, settings: Sequence[str] = ()) -> Plan:
+    mistakes: list[Mistake] = []
+    root = document.parse(text, file, mistakes)
+    if not isinstance(root.value, dict):
+        message = 'a plan is a mapping with "tests", as in "tests: [{pattern: all_to_all}]".'
+        raise PlanError([Mistake(root.place, message)])
+    keys, forced = overrides.apply(root.value, settings, mistakes)
+    for key, node in keys.items():
+        # Keys that start with "x-" are free, as a home for anchors.
+        if key not in _PLAN_KEYS and not key.startswith("x-"):
+            message = f'unknown key "{key}". {suggest(key, _PLAN_KEYS)}'
+            mistakes.append(Mistake(node.key_place, message))
+    name = _name(keys.get("name"), mistakes) or Path(file).stem
+    counters = entry.validate(
+        Counters, root.holding(_mapping(keys, "counters", mistakes)), mistakes
+    )
+    defaults = _mapping(keys, "defaults", mistakes)
+    for shared in (defaults, forced):
+        _check_shared(shared, mistakes)
+    entries = _entries(root.holding(keys), mistakes)
+    tests = tuple(_tests(entries, defaults, forced, mistakes))
+    if not mistakes:
+        _check_used(forced, tests, mistakes)
+    if mistakes or counters is None:
+        raise PlanError(mistakes)
+    return Plan(name, text, tuple(settings), counters, tests)
+
+
+def _name(node: Node | None, mistakes: list[Mistake]) -> str | None:
+    if node is None:
+        return None
+    if isinstance(node.value, str) and node.value.strip() and node.value.isprintable():
+        return node.value
+    mistakes.append(Mistake(node.place, "name: one line of text belongs here."))
+    return None
+
+
+def _mapping(keys: entry.Keys, key: str, mistakes: list[Mistake]) -> dict[str, Node]:
+    node = keys.get(key)
+    if node is None or node.value is None:
+        return {}
+    if isinstance(node.value, dict):
+        return node.value
+    message = f"{key}: keys and values belong here, as in {{key: value}}."
+    mistakes.append(Mistake(node.place, message))
+    return {}
+
+
+def _check_shared(keys: entry.Keys, mistakes: list[Mistake]) -> None:
+    """A default must suit some pattern, even if no test of this plan takes it."""
+    owners = {key: name for name, model in PATTERNS.items() for key in model.model_fields}
+    for key, node in keys.items():
+        if key not in owners:
+            mistakes.append(Mistake(node.key_place, f'unknown key "{key}". {suggest(key, owners)}'))
+            continue
+        attempts = []
+        for name, model in PATTERNS.items():
+            if key in model.model_fields:
+                found: list[Mistake] = []
+                alone = node.holding({"pattern": node.holding(name), key: node})
+                list(entry.expand(alone, {}, {}, found))
+                attempts.append([m for m in found if not m.message.endswith('" is missing.')])
+        if all(attempts):
+            mistakes += attempts[0]
+
+
+def _check_used(forced: entry.Keys, tests: Sequence[Test], mistakes: list[Mistake]) -> None:
+    models = {type(params) for test in tests for params in test.params.with_nested()}
+    for key, node in forced.items():
+        if not any(key in model.model_fields for model in models):
+            mistakes.append(Mistake(node.key_place, f'no test of this plan takes "{key}".'))
+
+
+def _entries(root: Node, mistakes: list[Mistake]) -> list[Node]:
+    tests = root.find(["tests"])
+    if tests is root:
+        if not any('"tests"?' in mistake.message for mistake in mistakes):
+            mistakes.append(Mistake(root.place, 'the plan has no "tests".'))
+        return []
+    if not isinstance(tests.value, list) or not tests.value:
+        message = 'tests: a list of tests belongs here, each starting with "- pattern: ...".'
+        mistakes.append(Mistake(tests.place, message))
+        return []
+    return [
+        node if isinstance(node.value, dict) else node.holding({"pattern": node})
+        for node in tests.value
+    ]
+
+
+def _tests(
+    entries: Sequence[Node], defaults: entry.Keys, forced: entry.Keys, mistakes: list[Mistake]
+) -> Iterator[Test]:
+    given: dict[str, Node] = {}
+    unnamed: Counter[str] = Counter()
+    index = 0
+    for node in entries:
+        assert isinstance(node.value, dict)
+        keys = dict(node.value)
+        name_node = keys.pop("name", None)
+        if (name := _name(name_node, mistakes)) and name_node:
+            if name in given:
+                message = f'the test on line {given[name].place.line} is already named "{name}".'
+                mistakes.append(Mistake(name_node.place, message))
+            given[name] = name_node
+        seen: set[str] = set()
+        for pattern, params, label, point in entry.expand(
+            node.holding(keys), defaults, forced, mistakes
+        ):
+            if not name and pattern not in seen:
+                seen.add(pattern)
+                unnamed[pattern] += 1
+            numbered = pattern if unnamed[pattern] == 1 else f"{pattern}-{unnamed[pattern]}"
+            yield Test(index, name or numbered, pattern, params, label, point)
+            if (index := index + 1) > entry.MAX_POINTS:
+                message = f"the plan's sweeps are over the limit of {entry.MAX_POINTS:,} points."
+                raise PlanError([*mistakes, Mistake(node.place, message)])

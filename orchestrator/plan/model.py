@@ -1,0 +1,62 @@
+"""A validated plan."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated
+
+from pydantic import BeforeValidator
+
+from linkgauge.orchestrator.patterns.base import Params
+from linkgauge.orchestrator.plan.document import Node
+from linkgauge.orchestrator.plan.fields import ListValued, Model, as_list, from_text, one_of
+from linkgauge.orchestrator.units import parse_hertz
+from linkgauge.workers.counters.catalogue import GROUPS
+
+
+def _rate(text: str) -> float:
+    if not 0.01 <= (rate := parse_hertz(text)) <= 1000:
+        raise ValueError(f"{text} is not between 0.01Hz and 1000Hz")
+    return rate
+
+
+class Counters(Model):
+    rate: Annotated[float, from_text(_rate)] = 50.0
+    groups: Annotated[
+        tuple[Annotated[str, one_of(*GROUPS, "all")], ...], BeforeValidator(as_list), ListValued
+    ] = ("all",)
+
+    @property
+    def chosen_groups(self) -> tuple[str, ...]:
+        return GROUPS if "all" in self.groups else self.groups
+
+
+@dataclass(frozen=True)
+class Test:
+    """A pattern with its parameters. An entry with sweep axes gives one for each point."""
+
+    __test__ = False  # not one of pytest's
+
+    index: int
+    name: str
+    pattern: str
+    params: Params
+    sweep: str
+    """The point on the entry's axes, such as `size=1MiB executor=dma`."""
+    node: Node
+
+    @cached_property
+    def params_json(self) -> str:
+        return self.params.model_dump_json()
+
+    @property
+    def title(self) -> str:
+        return f"{self.name} {self.sweep}".strip()
+
+
+@dataclass(frozen=True)
+class Plan:
+    name: str
+    text: str
+    overrides: tuple[str, ...]
+    counters: Counters
+    tests: tuple[Test, ...]

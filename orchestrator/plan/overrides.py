@@ -1,0 +1,67 @@
+"""`--set KEY=VALUE`: changes to a plan from the command line."""
+
+from collections.abc import Sequence
+
+from linkgauge.orchestrator.errors import Mistake, Place, PlanError, suggest
+from linkgauge.orchestrator.plan.document import Node, parse
+from linkgauge.orchestrator.plan.entry import merge
+
+_PLAN_KEYS = ("name", "defaults", "counters")
+
+
+def apply(
+    root: dict[str, Node], overrides: Sequence[str], mistakes: list[Mistake]
+) -> tuple[dict[str, Node], dict[str, Node]]:
+    """Returns the plan's new keys, and the keys that are forced on every test that takes them."""
+    forced: dict[str, Node] = {}
+    for override in overrides:
+        key, equals, text = override.partition("=")
+        place = Place(f"--set {override}", 1, 1)
+        path = key.strip().split(".")
+        if not equals or not all(path):
+            mistakes.append(Mistake(place, "write KEY=VALUE, as in size=1GiB or gemm.m=4096."))
+            continue
+        try:
+            # Padded, so that columns count from the start of the argument.
+            value = parse(" " * (len(key) + 1) + text, place.file, mistakes)
+        except PlanError as error:
+            mistakes += error.mistakes
+            continue
+        value = Node(value.value, value.place, place)
+        if path[0] == "tests":
+            root = root | _set_in_test(root, path[1:], value, mistakes)
+        elif path[0] in _PLAN_KEYS:
+            root = merge(root, _nest(path, value))
+        else:
+            forced = merge(forced, _nest(path, value))
+    return root, forced
+
+
+def _nest(path: Sequence[str], value: Node) -> dict[str, Node]:
+    return {path[0]: value.holding(_nest(path[1:], value)) if path[1:] else value}
+
+
+def _set_in_test(
+    root: dict[str, Node], path: Sequence[str], value: Node, mistakes: list[Mistake]
+) -> dict[str, Node]:
+    """`path` starts with a test's position from 0, or its name."""
+    if len(path) < 2:
+        mistakes.append(
+            Mistake(value.key_place, "write tests.NAME.KEY=VALUE or tests.0.KEY=VALUE.")
+        )
+        return {}
+    tests = root.get("tests")
+    if tests is None or not isinstance(tests.value, list):
+        return {}
+    entries, names, found = [], [], False
+    for position, entry in enumerate(tests.value):
+        if isinstance(entry.value, dict):
+            name = entry.find(["name" if "name" in entry.value else "pattern"]).value
+            names.append(name if isinstance(name, str) else str(position))
+            if path[0] in (name, str(position)):
+                entry, found = entry.holding(merge(entry.value, _nest(path[1:], value))), True
+        entries.append(entry)
+    if not found:
+        message = f'the plan has no test "{path[0]}". {suggest(path[0], names)}'
+        mistakes.append(Mistake(value.key_place, message))
+    return {"tests": tests.holding(entries)}

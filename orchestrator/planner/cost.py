@@ -1,0 +1,85 @@
+"""What a step takes: memory exactly, and time roughly."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from linkgauge.orchestrator.cluster import Cluster
+from linkgauge.workers.ops import Device, Dtype, Gemm, Op, RoutedOp, Schedule
+
+# Round figures for one device of today. They weigh steps for the progress bar and set generous
+# deadlines; no result depends on them.
+_GPU_BYTES_PER_S = {"local": 1e12, "peer": 2e11, "ipc": 2e11}
+_GPU_HOST_BYTES_PER_S = 3e10
+_BLOCK_BYTES_PER_S = 4e10
+_THREAD_BYTES_PER_S = 8e9
+_GPU_FLOP_PER_S: dict[Dtype, float] = {
+    "fp64": 3e13,
+    "fp32": 3e13,
+    "tf32": 2e14,
+    "fp16": 4e14,
+    "bf16": 4e14,
+}
+_THREAD_FLOP_PER_S = 4e10
+_HOST_SETUP_BYTES_PER_S = 1.5e9
+_GPU_SETUP_BYTES_PER_S = 1e11
+_STEP_OVERHEAD_S = 0.005
+
+_DEADLINE_FLOOR_S = 120.0
+_DEADLINE_MARGIN = 200
+
+
+def memory_by_device(ops: Iterable[Op]) -> Counter[Device]:
+    needs: Counter[Device] = Counter()
+    for op in ops:
+        for device, size_bytes in op.buffers:
+            needs[device] += size_bytes
+    return needs
+
+
+def memory_by_hardware(
+    needs: Counter[Device], cluster: Cluster
+) -> dict[tuple[str, str], tuple[Device, int]]:
+    """Devices that are the same hardware add up. Each total comes with one of its devices."""
+    totals: dict[tuple[str, str], tuple[Device, int]] = {}
+    for device, size_bytes in needs.items():
+        identity = cluster.identity(device)
+        first, total = totals.get(identity, (device, 0))
+        totals[identity] = (first, total + size_bytes)
+    return totals
+
+
+def times_s(
+    ops: Sequence[RoutedOp], needs: Counter[Device], schedule: Schedule
+) -> tuple[float, float]:
+    """How long the step should take, and a deadline that only a fault would miss."""
+    if not ops:
+        return 0.0, _DEADLINE_FLOOR_S
+    busy: dict[Device, float] = {}
+    for routed in ops:
+        busy[routed.op.device] = busy.get(routed.op.device, 0.0) + _iteration_s(routed)
+    iteration_s = max(busy.values())
+    setup_s = max(
+        size_bytes / (_GPU_SETUP_BYTES_PER_S if device.is_gpu else _HOST_SETUP_BYTES_PER_S)
+        for device, size_bytes in needs.items()
+    )
+    fixed_s = schedule.settle_s + _STEP_OVERHEAD_S
+    untimed_s, timed_s = setup_s + schedule.warmups * iteration_s, schedule.iterations * iteration_s
+    return (
+        fixed_s + untimed_s + max(timed_s, schedule.duration_s),
+        _DEADLINE_FLOOR_S
+        + fixed_s
+        + schedule.duration_s
+        + _DEADLINE_MARGIN * (untimed_s + timed_s),
+    )
+
+
+def _iteration_s(routed: RoutedOp) -> float:
+    op = routed.op
+    if isinstance(op, Gemm):
+        rate = _GPU_FLOP_PER_S[op.dtype] if op.device.is_gpu else _THREAD_FLOP_PER_S
+        return op.flop / rate + 1e-5
+    rate = _THREAD_BYTES_PER_S
+    if op.device.is_gpu:
+        rate = _GPU_BYTES_PER_S.get(routed.path, _GPU_HOST_BYTES_PER_S)
+        rate = min(rate, op.blocks * _BLOCK_BYTES_PER_S if op.blocks else rate)
+    return op.size_bytes / rate + 1e-5

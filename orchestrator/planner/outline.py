@@ -1,0 +1,135 @@
+"""Fits a plan to a cluster before anything runs: resolves it, checks it, and adds it up."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+from linkgauge.orchestrator.cluster import Cluster
+from linkgauge.orchestrator.errors import Mistake, PlanError
+from linkgauge.orchestrator.patterns.base import Misfit, Traffic
+from linkgauge.orchestrator.plan.model import Plan, Test
+from linkgauge.orchestrator.planner.cost import memory_by_hardware
+from linkgauge.orchestrator.planner.steps import PlannedStep, plan_steps
+from linkgauge.orchestrator.units import format_size
+from linkgauge.workers.ops import Gemm
+
+_AUTO_SIZES_BYTES = (64 << 20, 256 << 20)
+_AUTO_LEAST_BYTES = 4 << 10
+_AUTO_HOST_BYTES = 2 << 30
+_AUTO_GPU_BYTES = 8 << 30
+"""The most that `size: auto` puts on one device, which bounds its time too."""
+
+
+@dataclass
+class TestOutline:
+    __test__ = False  # not one of pytest's
+
+    test: Test
+    steps: int = 0
+    ops: int = 0
+    """Measured ops, each of which becomes a row of `results/`."""
+    memory_bytes: int = 0
+    """The most that one step needs on one device."""
+    estimated_s: float = 0.0
+    paths: set[str] = field(default_factory=set)
+    skipped: Counter[str] = field(default_factory=Counter)
+
+
+@dataclass(frozen=True)
+class Outline:
+    plan: Plan
+    """With resolved parameters."""
+    cluster: Cluster
+    tests: tuple[TestOutline, ...]
+
+    @property
+    def steps(self) -> int:
+        return sum(test.steps for test in self.tests)
+
+    @property
+    def ops(self) -> int:
+        return sum(test.ops for test in self.tests)
+
+    @property
+    def memory_bytes(self) -> int:
+        return max(test.memory_bytes for test in self.tests)
+
+    @property
+    def estimated_s(self) -> float:
+        return sum(test.estimated_s for test in self.tests)
+
+
+def outline(plan: Plan, cluster: Cluster) -> Outline:
+    mistakes = []
+    tests = []
+    for test in plan.tests:
+        try:
+            tests.append(_outline_test(_resolve(test, cluster), cluster))
+        except Misfit as misfit:
+            mistakes.append(Mistake(test.node.find(misfit.path).place, str(misfit)))
+    if mistakes:
+        raise PlanError(mistakes)
+    return Outline(replace(plan, tests=tuple(item.test for item in tests)), cluster, tuple(tests))
+
+
+def _outline_test(test: Test, cluster: Cluster) -> TestOutline:
+    result = TestOutline(test)
+    for step in plan_steps([test], cluster):
+        result.steps += 1
+        result.ops += len(step.skipped) + sum(not routed.op.background for routed in step.ops)
+        result.estimated_s += step.estimated_s
+        result.paths.update(routed.path for routed in step.ops)
+        result.skipped.update(skip.reason for skip in step.skipped)
+        for where, _, needed, free in _demands(step, cluster):
+            result.memory_bytes = max(result.memory_bytes, needed)
+            if free is not None and needed > free:
+                only_gemms = all(isinstance(routed.op, Gemm) for routed in step.ops)
+                raise Misfit(
+                    ("gemm",) if only_gemms else ("traffic", "size"),
+                    f"{test.title} needs {needed:,} bytes ({format_size(needed)}) {where}, which "
+                    f"has {free:,} ({format_size(free)}) free. Every op has buffers of its own, "
+                    "so use a smaller size or fewer ops.",
+                )
+    return result
+
+
+def _demands(step: PlannedStep, cluster: Cluster) -> Iterator[tuple[str, bool, int, int | None]]:
+    """Yield (where, is it a GPU, bytes needed, bytes free) for each memory that the step uses."""
+    by_host: Counter[str] = Counter()
+    for (host, name), (device, needed) in memory_by_hardware(step.memory_bytes, cluster).items():
+        if device.is_gpu or len(cluster.ranks[device.rank].numa_nodes) > 1:
+            where = f"on {device} ({name} of {host})"
+            yield where, device.is_gpu, needed, cluster.hardware(device).free_bytes
+        if not device.is_gpu:
+            by_host[host] += needed
+    for host, needed in by_host.items():
+        yield (
+            f"of host memory on {host}",
+            False,
+            needed,
+            cluster.hosts[host][0].inventory.free_bytes,
+        )
+
+
+def _resolve(test: Test, cluster: Cluster) -> Test:
+    """`size: auto` starts beyond the caches, and halves until the test is light on memory."""
+    least, most = _AUTO_SIZES_BYTES
+    cache_bytes = max(node.cache_bytes for node in cluster.ranks[0].inventory.numa_nodes)
+    size_bytes = most if cluster.has_gpus or 2 * cache_bytes > least else least
+    is_auto = any(isinstance(p, Traffic) and p.size == "auto" for p in test.params.with_nested())
+    while True:
+        resolved = replace(test, params=test.params.resolved(cluster, size_bytes))
+        if not is_auto or size_bytes <= _AUTO_LEAST_BYTES or _is_light(resolved, cluster):
+            return resolved
+        size_bytes //= 2
+
+
+def _is_light(test: Test, cluster: Cluster) -> bool:
+    for step in plan_steps([test], cluster):
+        if any(isinstance(routed.op, Gemm) for routed in step.ops):
+            continue
+        for _, is_gpu, needed, free in _demands(step, cluster):
+            most = _AUTO_GPU_BYTES if is_gpu else _AUTO_HOST_BYTES
+            if needed > (most if free is None else min(most, free // 4)):
+                return False
+    return True

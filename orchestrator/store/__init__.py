@@ -1,0 +1,1 @@
+"""A run directory: manifest.json and four Parquet datasets."""

@@ -1,0 +1,42 @@
+"""The rows of `devices/`."""
+
+from typing import Any
+
+import pyarrow as pa
+
+from linkgauge.orchestrator.cluster import Cluster
+from linkgauge.orchestrator.store.schema import SCHEMAS
+from linkgauge.workers.ops import Device
+
+
+def device_rows(cluster: Cluster) -> pa.Table:
+    rows: list[dict[str, Any]] = []
+    for rank in cluster.ranks:
+        where = {"rank": rank.index, "host": rank.host}
+        rows += (
+            {
+                **where,
+                "device": str(device),
+                "model": gpu.model,
+                "uuid": gpu.uuid,
+                "pci_address": gpu.pci_address,
+                "numa_node": gpu.numa_node,
+                "memory_bytes": gpu.memory_bytes,
+                "cache_bytes": gpu.cache_bytes,
+                "sm_count": gpu.sm_count,
+            }
+            for device, gpu in zip(rank.gpu_devices, rank.gpus, strict=True)
+        )
+        rows += (
+            {
+                **where,
+                "device": str(Device(rank.index, "C", node.index)),
+                "model": rank.inventory.cpu_model,
+                "numa_node": node.index,
+                "memory_bytes": node.memory_bytes,
+                "cache_bytes": node.cache_bytes or None,
+                "cpus": node.cpus or rank.inventory.cpus,
+            }
+            for node in rank.inventory.numa_nodes
+        )
+    return pa.Table.from_pylist(rows, SCHEMAS["devices"])

@@ -1,0 +1,83 @@
+"""What manifest.json says about a run."""
+
+import json
+import os
+import re
+import uuid
+from collections.abc import Mapping
+from dataclasses import asdict
+from datetime import datetime, timezone
+from typing import Any
+
+from linkgauge import __version__
+from linkgauge.orchestrator.planner.outline import Outline
+from linkgauge.orchestrator.store.schema import FORMAT_VERSION
+
+Manifest = dict[str, Any]
+
+# Only variables that change what is measured, and none that looks like a secret.
+_RECORDED = re.compile(r"(CUDA|CUPY|CUBLAS|NCCL|UCX|FI|OMP|OPENBLAS|MKL|MPIR_CVAR|MPICH|I_MPI)_")
+_SECRET = re.compile(r"TOKEN|SECRET|PASS|KEY|AUTH|CRED|COOKIE", re.IGNORECASE)
+_SLURM = {
+    "job_id": "SLURM_JOB_ID",
+    "job_name": "SLURM_JOB_NAME",
+    "cluster": "SLURM_CLUSTER_NAME",
+    "partition": "SLURM_JOB_PARTITION",
+    "nodes": "SLURM_JOB_NODELIST",
+}
+
+
+def now() -> str:
+    return datetime.now(timezone.utc).isoformat(timespec="seconds")
+
+
+def describe(outline: Outline, dispatcher: str, versions: Mapping[str, str]) -> Manifest:
+    plan = outline.plan
+    slurm = {key: os.environ[name] for key, name in _SLURM.items() if name in os.environ}
+    return {
+        "format_version": FORMAT_VERSION,
+        "run_id": uuid.uuid4().hex[:16],
+        "status": "running",
+        "started": now(),
+        "steps": outline.steps,
+        "dispatcher": dispatcher,
+        "plan": {
+            "name": plan.name,
+            "text": plan.text,
+            "overrides": plan.overrides,
+            "counters": plan.counters.model_dump(),
+            "tests": [
+                {
+                    "name": test.name,
+                    "pattern": test.pattern,
+                    "sweep": test.sweep,
+                    "params": json.loads(test.params_json),
+                }
+                for test in plan.tests
+            ],
+        },
+        "roster": [
+            {"rank": rank.index, "host": rank.host, "gpus": [gpu.uuid for gpu in rank.gpus]}
+            for rank in outline.cluster.ranks
+        ],
+        "hosts": {
+            host: {"versions": ranks[0].inventory.versions}
+            for host, ranks in outline.cluster.hosts.items()
+        },
+        "versions": {**outline.cluster.ranks[0].inventory.versions, "linkgauge": __version__}
+        | dict(versions),
+        "environment": {
+            name: value
+            for name, value in sorted(os.environ.items())
+            if _RECORDED.match(name) and not _SECRET.search(name)
+        },
+        "slurm": slurm or None,
+        "warnings": [],
+    }
+
+
+def add_hosts(manifest: Manifest, clocks: Mapping[str, Any], counters: Mapping[str, Any]) -> None:
+    for host, entry in manifest["hosts"].items():
+        entry["clock_offset_ns"] = clocks[host].ns
+        entry["clock_error_ns"] = clocks[host].error_ns
+        entry["counters"] = asdict(counters[host]) if host in counters else None

@@ -1,0 +1,66 @@
+"""Opens a run directory."""
+
+import json
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from linkgauge.orchestrator.errors import InputError
+from linkgauge.orchestrator.store.manifest import Manifest
+from linkgauge.orchestrator.store.schema import FORMAT_VERSION, MANIFEST, SCHEMAS
+
+
+@dataclass(frozen=True)
+class Run:
+    directory: Path
+    manifest: Manifest
+
+    @cached_property
+    def results(self) -> pa.Table:
+        return self.table("results")
+
+    @cached_property
+    def statuses(self) -> Counter[str]:
+        counts = self.results["status"].value_counts().to_pylist()
+        return Counter({item["values"]: item["counts"] for item in counts})
+
+    @property
+    def succeeded(self) -> bool:
+        """Something was measured, and nothing went wrong."""
+        return "ok" in self.statuses and self.statuses.keys() <= {"ok", "skipped"}
+
+    def table(self, dataset: str) -> pa.Table:
+        """Columns that came after the run was written are null."""
+        folder = self.directory / dataset
+        if not folder.is_dir():
+            raise InputError(f"{self.directory} is not a whole run: {dataset}/ is missing.")
+        tables = [SCHEMAS[dataset].empty_table()]
+        for part in sorted(folder.glob("part-*.parquet")):
+            try:
+                tables.append(pq.ParquetFile(part).read())
+            except (OSError, pa.ArrowException) as error:
+                raise InputError(f"{part} cannot be read: {error}") from None
+        return pa.concat_tables(tables, promote_options="default")
+
+
+def open_run(directory: Path) -> Run:
+    path = directory / MANIFEST
+    try:
+        manifest = json.loads(path.read_bytes())
+    except (FileNotFoundError, NotADirectoryError):
+        raise InputError(f"{directory} is not a run directory: it has no {MANIFEST}.") from None
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path} cannot be read: {error}") from None
+    version = manifest.get("format_version") if isinstance(manifest, dict) else None
+    if not isinstance(version, int):
+        raise InputError(f"{path} was not written by linkgauge: it has no format_version.")
+    if version > FORMAT_VERSION:
+        raise InputError(
+            f"{directory} has format version {version}, and this linkgauge reads up to "
+            f"{FORMAT_VERSION}. Upgrade linkgauge."
+        )
+    return Run(directory, manifest)

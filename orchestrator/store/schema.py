@@ -1,0 +1,94 @@
+"""The format of a run directory. docs/results.md describes each column.
+
+Columns may be added. Any other change needs a new version, and a migration from this one.
+"""
+
+import pyarrow as pa
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+
+_TEXT, _INT, _LONG, _REAL = pa.string(), pa.int32(), pa.int64(), pa.float64()
+
+SCHEMAS: dict[str, pa.Schema] = {
+    # In the order of writing: a step's rows in `results` land last, and mark it done.
+    "devices": pa.schema(
+        {
+            "rank": _INT,
+            "host": _TEXT,
+            "device": _TEXT,
+            "model": _TEXT,
+            "uuid": _TEXT,
+            "pci_address": _TEXT,
+            "numa_node": _INT,
+            "memory_bytes": _LONG,
+            "cache_bytes": _LONG,
+            "sm_count": _INT,
+            "cpus": pa.list_(_INT),
+        }
+    ),
+    "counters": pa.schema(
+        {
+            "step_id": _TEXT,
+            "host": _TEXT,
+            "device": _TEXT,
+            "time_ns": _LONG,
+            "metric": _TEXT,
+            "link": _TEXT,
+            "value": _REAL,
+            "unit": _TEXT,
+            "source": _TEXT,
+        }
+    ),
+    "iterations": pa.schema(
+        {
+            "step_id": _TEXT,
+            "op_index": _INT,
+            "iteration": _INT,
+            "start_ns": _LONG,
+            "seconds": _REAL,
+        }
+    ),
+    "results": pa.schema(
+        {
+            "run_id": _TEXT,
+            "step_id": _TEXT,
+            "step_index": _INT,
+            "test": _TEXT,
+            "test_index": _INT,
+            "sweep": _TEXT,
+            "pattern": _TEXT,
+            "op": _TEXT,
+            "op_index": _INT,
+            "description": _TEXT,
+            "condition": _TEXT,
+            "src_rank": _INT,
+            "src_host": _TEXT,
+            "src_device": _TEXT,
+            "dst_rank": _INT,
+            "dst_host": _TEXT,
+            "dst_device": _TEXT,
+            "mode": _TEXT,
+            "executor": _TEXT,
+            "executor_device": _TEXT,
+            "path": _TEXT,
+            "blocks": _INT,
+            "threads": _INT,
+            "size_bytes": _LONG,
+            "iterations": _INT,
+            "seconds": _REAL,
+            "gb_per_s": _REAL,
+            "memory_gb_per_s": _REAL,
+            "step_gb_per_s": _REAL,
+            "tflop_per_s": _REAL,
+            "slowdown": _REAL,
+            "overlap": _REAL,
+            "start_ns": _LONG,
+            "end_ns": _LONG,
+            "status": _TEXT,
+            "reason": _TEXT,
+            "flags": pa.list_(_TEXT),
+            "params": _TEXT,
+        }
+    ),
+}

@@ -1,0 +1,149 @@
+"""Writes a run directory so that it opens at every moment, and after a crash."""
+
+import json
+import os
+import re
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from linkgauge.orchestrator.analysis.outcome import Intervals
+from linkgauge.orchestrator.errors import InputError, Stopped
+from linkgauge.orchestrator.store.manifest import Manifest, now
+from linkgauge.orchestrator.store.schema import MANIFEST, SCHEMAS
+
+# A crash loses at most a tenth of the run so far, and a long run still makes few files.
+_FLUSH_SHARE = 0.1
+_FLUSH_RANGE_S = (2.0, 120.0)
+_FLUSH_RESULTS = 50_000
+_FLUSH_OTHER_ROWS = 2_000_000
+
+
+def default_directory(plan_name: str) -> Path:
+    name = re.sub(r"[^\w.-]+", "-", plan_name).strip(".-")[:60] or "run"
+    return Path("runs", f"{name}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}")
+
+
+def check_free(directory: Path) -> None:
+    try:
+        if directory.exists() and not directory.is_dir():
+            raise InputError(f"{directory} is a file. Give -o a directory.")
+        taken = [name for name in (MANIFEST, *SCHEMAS) if (directory / name).exists()]
+    except OSError as error:
+        raise InputError(f"cannot use {directory} for the run: {error.strerror}.") from None
+    if taken:
+        what = "a run" if MANIFEST in taken else f'"{taken[0]}"'
+        raise InputError(
+            f"{directory} already holds {what}, which is never overwritten. "
+            "Give -o another directory."
+        )
+
+
+class RunWriter:
+    def __init__(self, directory: Path, manifest: Manifest) -> None:
+        self.manifest = manifest
+        self._directory = directory
+        self._tables: dict[str, list[pa.Table]] = {name: [] for name in SCHEMAS}
+        self._results: list[Mapping[str, Any]] = []
+        self._iterations: list[tuple[str, int, Intervals]] = []
+        self._other_rows = 0
+        self._part = 0
+        self._saved_manifest = ""
+        self._opened = self._flushed = time.monotonic()
+        try:
+            directory.mkdir(parents=True, exist_ok=True)
+            for name in SCHEMAS:  # of two runs that race for a directory, one fails here
+                (directory / name).mkdir()
+        except OSError as error:
+            if isinstance(error, FileExistsError):
+                check_free(directory)
+            raise InputError(f"cannot use {directory} for the run: {error.strerror}.") from None
+        self.flush()
+
+    def add(self, dataset: str, rows: pa.Table) -> None:
+        self._tables[dataset].append(rows)
+        self._other_rows += rows.num_rows
+
+    def add_step(
+        self, results: Sequence[Mapping[str, Any]], times: Mapping[int, Intervals]
+    ) -> None:
+        self._results += results
+        for index, intervals in times.items():
+            self._iterations.append((results[0]["step_id"], index, intervals))
+            self._other_rows += intervals.seconds.size
+        least_s, most_s = _FLUSH_RANGE_S
+        interval_s = min(most_s, max(least_s, (time.monotonic() - self._opened) * _FLUSH_SHARE))
+        if (
+            time.monotonic() - self._flushed >= interval_s
+            or len(self._results) >= _FLUSH_RESULTS
+            or self._other_rows >= _FLUSH_OTHER_ROWS
+        ):
+            self.flush()
+
+    def flush(self) -> None:
+        """Part 0 of each dataset is empty, so that readers find the columns from the start."""
+        if self._results:
+            self._tables["results"].append(pa.Table.from_pylist(self._results, SCHEMAS["results"]))
+        if self._iterations:
+            self._tables["iterations"].append(_iteration_rows(self._iterations))
+        self._results, self._iterations, self._other_rows = [], [], 0
+        for name, tables in self._tables.items():
+            if tables or self._part == 0:
+                table = pa.concat_tables(tables) if tables else SCHEMAS[name].empty_table()
+                path = self._directory / name / f"part-{self._part:06}.parquet"
+                self._publish(path, partial(pq.write_table, table, compression="zstd"))
+                tables.clear()
+        self._part += 1
+        if (text := json.dumps(self.manifest, indent=1)) != self._saved_manifest:
+            self._publish(self._directory / MANIFEST, lambda file: file.write(text.encode()))
+            self._saved_manifest = text
+        self._flushed = time.monotonic()
+
+    def close(self) -> None:
+        if self.manifest["status"] == "running":
+            self.manifest["status"] = "stopped"
+        self.manifest["ended"] = now()
+        self.flush()
+
+    def _publish(self, path: Path, write: Callable[[BinaryIO], object]) -> None:
+        # Outside the datasets, where no reader's idea of a hidden file matters.
+        temporary = self._directory / ".writing"
+        try:
+            with temporary.open("wb") as file:
+                write(file)
+                file.flush()
+                os.fsync(file.fileno())
+            temporary.replace(path)
+        except OSError as error:
+            with suppress(OSError):
+                temporary.unlink()
+            raise Stopped(f"cannot write {path}: {error.strerror or error}") from None
+        with suppress(OSError):  # some file systems cannot sync a directory
+            descriptor = os.open(path.parent, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
+
+
+def _iteration_rows(ops: Sequence[tuple[str, int, Intervals]]) -> pa.Table:
+    step_ids, indices, intervals = zip(*ops, strict=True)
+    counts = np.array([item.seconds.size for item in intervals])
+    owner = np.arange(len(ops)).repeat(counts)
+    return pa.table(
+        {
+            "step_id": pa.array(step_ids).take(owner),
+            "op_index": np.array(indices)[owner],
+            "iteration": np.arange(owner.size) - (counts.cumsum() - counts)[owner],
+            "start_ns": np.concatenate([item.starts_ns for item in intervals]),
+            "seconds": np.concatenate([item.seconds for item in intervals]),
+        },
+        schema=SCHEMAS["iterations"],
+    )

@@ -1,0 +1,81 @@
+"""Reads and writes sizes, durations, rates and counts."""
+
+import re
+from collections.abc import Mapping
+from fractions import Fraction
+
+_QUANTITY = re.compile(r"([+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d{1,2})?)\s*(\S*)", re.ASCII)
+_LIMIT = 2**62
+
+_SIZE_UNITS: dict[str, int] = {"": 1, "b": 1}
+for _power, _letter in enumerate("kmgt", start=1):
+    _SIZE_UNITS |= {_letter: 1024**_power, f"{_letter}ib": 1024**_power}
+    _SIZE_UNITS |= {f"{_letter}i": 1024**_power, f"{_letter}b": 1000**_power}
+
+_TIME_UNITS: dict[str, Fraction | int] = {
+    "us": Fraction(1, 10**6),
+    "ms": Fraction(1, 1000),
+    "": 1,
+    "s": 1,
+    "sec": 1,
+    "m": 60,
+    "min": 60,
+    "h": 3600,
+}
+
+
+def parse_size(text: str) -> int:
+    """K, M, G and KiB, MiB, GiB are powers of two; KB, MB, GB are powers of ten."""
+    size = _quantity(text, _SIZE_UNITS, "a size, such as 4096, 64MiB or 1GB")
+    if size.denominator != 1:
+        raise ValueError(f'"{text}" is not a whole number of bytes')
+    if size < 1:
+        raise ValueError(f'"{text}" is too small: the least is 1 byte')
+    return int(size)
+
+
+def parse_seconds(text: str) -> float:
+    seconds = _quantity(text, _TIME_UNITS, "a time, such as 500ms, 30s or 2min")
+    if not 0 <= seconds <= 30 * 86400:
+        raise ValueError(f'"{text}" is not between 0 and 30 days')
+    return float(seconds)
+
+
+def parse_hertz(text: str) -> float:
+    return float(_quantity(text, {"": 1, "hz": 1, "khz": 1000}, "a rate, such as 50Hz"))
+
+
+def parse_count(text: str) -> int:
+    count = _quantity(text, {"": 1}, "a whole number")
+    if count.denominator != 1:
+        raise ValueError(f'"{text}" is not a whole number')
+    return int(count)
+
+
+def format_size(size_bytes: int) -> str:
+    """Exact where a binary unit divides the size, and otherwise to four digits."""
+    for unit, power in (("TiB", 40), ("GiB", 30), ("MiB", 20), ("KiB", 10)):
+        if size_bytes >= 1 << power:
+            return f"{size_bytes / (1 << power):.4g} {unit}"
+    return f"{size_bytes} B"
+
+
+def format_seconds(seconds: float) -> str:
+    for unit, scale in (("h", 3600), ("min", 60), ("s", 1), ("ms", 1e-3)):
+        if seconds >= scale:
+            return f"{seconds / scale:.3g} {unit}"
+    return f"{seconds * 1e6:.3g} us"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _quantity(text: str, units: Mapping[str, Fraction | int], expected: str) -> Fraction:
+    match = _QUANTITY.fullmatch(" ".join(text.lower().replace("_", "").split()))
+    if not match or match[2] not in units or len(match[1]) > 40:
+        raise ValueError(f'"{text}" is not {expected}')
+    value = Fraction(match[1]) * units[match[2]]
+    if abs(value) >= _LIMIT:
+        raise ValueError(f'"{text}" is too large')
+    return value

@@ -1,0 +1,94 @@
+"""`linkgauge doctor`: what this machine has, what it lacks, and how to get it."""
+
+import shutil
+from collections.abc import Iterator, Sequence
+from importlib import metadata
+
+from rich.console import Console
+
+from linkgauge.orchestrator import roster
+from linkgauge.orchestrator.cluster import Cluster, Rank
+from linkgauge.orchestrator.units import counted, format_size
+from linkgauge.orchestrator.views.terminal import say, table
+from linkgauge.workers.counters.catalogue import GROUPS, METRICS
+from linkgauge.workers.inventory import Gpu
+from linkgauge.workers.messages import Sampling
+
+
+def print_doctor(cluster: Cluster, sampling: Sampling | None, out: Console) -> None:
+    rank = cluster.ranks[0]
+    inventory = rank.inventory
+    cores = counted(len(inventory.cpus), "core")
+    say(out, f"{rank.host}: {inventory.cpu_model}, {cores} for this process", "bold")
+    memory = (
+        [
+            f"C{node.index}",
+            _size(node.memory_bytes),
+            _size(node.free_bytes),
+            _size(node.cache_bytes),
+            str(len(node.cpus)),
+        ]
+        for node in inventory.numa_nodes
+    )
+    out.print(table(["NUMA node", "memory", "free", "cache", "cores"], memory))
+    out.print()
+    if rank.gpus:
+        _print_gpus(rank, out)
+    elif not inventory.gpu_problem:
+        say(out, "No NVIDIA GPU was found, so plans run on CPU threads and host memory.")
+    for warning in roster.warnings(cluster):
+        say(out, f"warning: {warning}", "yellow")
+    out.print()
+    out.print(table(["software", "found"], _software(rank), left=(0, 1)))
+    out.print()
+    out.print(table(["counters", "found"], _counters(sampling), left=(0, 1)))
+
+
+def _print_gpus(rank: Rank, out: Console) -> None:
+    for index, gpu in enumerate(rank.gpus):
+        say(out, f"G{index}: {gpu.model}, {gpu.uuid}", "bold")
+        node = "unknown" if gpu.numa_node is None else gpu.numa_node
+        say(
+            out,
+            f"  {gpu.sm_count} SMs, {_size(gpu.memory_bytes)} ({_size(gpu.free_bytes)} free), "
+            f"L2 {_size(gpu.cache_bytes)}, PCI {gpu.pci_address}, NUMA node {node}",
+        )
+        say(out, f"  PCIe: {_pcie(gpu)}")
+        peers = [f"G{i}" for i, peer in enumerate(rank.gpus) if peer.uuid in gpu.peers]
+        if len(rank.gpus) > 1:
+            say(out, f"  peer access: {' '.join(peers) or 'none'}")
+
+
+def _pcie(gpu: Gpu) -> str:
+    if not gpu.pcie_chain:
+        return "not shown by this system"
+    own = gpu.pcie_chain[0]
+    narrowest = min(gpu.pcie_chain, key=lambda link: link.speed_gt_per_s * link.width)
+    text = f"{own.speed_gt_per_s:g} GT/s x{own.width}"
+    if narrowest is own:
+        return text
+    return (
+        f"{text}, but {narrowest.speed_gt_per_s:g} GT/s x{narrowest.width} at {narrowest.address}"
+    )
+
+
+def _software(rank: Rank) -> Iterator[Sequence[str]]:
+    yield from rank.inventory.versions.items()
+    for package, extra in (("mpi4py", "mpi"), ("ray", "ray")):
+        try:
+            yield package, metadata.version(package)
+        except metadata.PackageNotFoundError:
+            yield package, f'no; for --dispatch {extra}, pip install ".[{extra}]"'
+    yield "mpiexec", shutil.which("mpiexec") or "no; load your MPI module, or pip install mpich"
+
+
+def _counters(sampling: Sampling | None) -> Iterator[Sequence[str]]:
+    found = [name for names in sampling.metrics.values() for name in names] if sampling else []
+    for group in GROUPS:
+        yield group, " ".join(name for name in found if METRICS[name].group == group) or "no"
+    for source, problem in sampling.problems.items() if sampling else ():
+        yield f"from {source}", f"nothing: {problem}"
+
+
+def _size(size_bytes: int | None) -> str:
+    return format_size(size_bytes) if size_bytes else "unknown"

@@ -1,0 +1,1 @@
+"""Built-in plans, which are also the examples."""

@@ -1,0 +1,1 @@
+"""Host memory, CPU threads and BLAS."""

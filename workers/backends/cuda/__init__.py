@@ -1,0 +1,9 @@
+"""NVIDIA GPUs, through CuPy."""
+
+import os
+
+# Both are read once, when CUDA and CuPy start.
+# With the default of 8 hardware queues, streams that share one wait for each other.
+os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")
+# A cache on disk needs a writable home, and a thousand nodes would fight over it.
+os.environ.setdefault("CUPY_CACHE_IN_MEMORY", "1")

@@ -1,0 +1,51 @@
+"""Holds streams back until their work is queued."""
+
+import ctypes
+from functools import cache
+from typing import Any
+
+import numpy as np
+from cupy.cuda import runtime
+
+from linkgauge.workers.backends.cuda.gpu import CudaGpu
+from linkgauge.workers.serving import WorkError
+
+_PORTABLE_AND_MAPPED = 3
+
+
+class Gate:
+    """A counter in host memory that every GPU watches. A waiting stream holds a ticket."""
+
+    timeout_s = 30
+
+    def __init__(self) -> None:
+        self._address = runtime.hostAlloc(16, _PORTABLE_AND_MAPPED)
+        self._signals = (ctypes.c_uint64 * 2).from_address(self._address)
+        self._signals[:] = [0, 0]
+        self._ticket = 0
+
+    @staticmethod
+    @cache
+    def shared() -> "Gate":
+        return Gate()
+
+    @staticmethod
+    def load(gpu: CudaGpu) -> Any:
+        return gpu.kernel("gate.cu", "gate")
+
+    def queue(self, gpu: CudaGpu, stream: Any) -> None:
+        self._ticket += 1
+        arguments = (self._address, self._ticket, self.timeout_s * 10**9)
+        self.load(gpu)((1,), (1,), tuple(map(np.uint64, arguments)), stream=stream)
+
+    def open(self) -> None:
+        """Let through every stream that is waiting."""
+        self._signals[0] = self._ticket
+
+    def check(self) -> None:
+        if self._signals[1]:
+            raise WorkError(
+                f"a GPU waited {self.timeout_s} s for its work to be queued, because launches "
+                "block. Unset CUDA_LAUNCH_BLOCKING, and run without a profiler that serialises "
+                "kernels"
+            )

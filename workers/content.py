@@ -1,0 +1,79 @@
+"""What buffers hold. kernels/content.cuh computes the same words on a GPU.
+
+Word i of a source is `column(i % ROW_WORDS) ^ row(seed, i // ROW_WORDS)`. So no two buffers or
+rows look alike, and a CPU makes a whole row with one XOR. Every word is a finite, normal float32,
+so sums of sources are exact to the bit on any device, and no word equals the poison.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+ROW_WORDS = 1 << 16
+POISON_BYTE = 0xFF
+
+_RANDOM_BITS = 0x87FFFFFF
+_FIXED_BITS = 0x38000000
+_WORD = 0xFFFFFFFF
+
+
+@dataclass(frozen=True)
+class Content:
+    """The sum of the sources with these seeds. With no seed, every byte is `fill_byte`."""
+
+    seeds: tuple[int, ...]
+    fill_byte: int = 0
+
+    @staticmethod
+    def of(seed: int, sources: int) -> "Content":
+        """What the destinations of an op must hold."""
+        seeds = tuple(_mix((seed + position) & _WORD) for position in range(sources))
+        return Content(seeds, fill_byte=1 + seed % (POISON_BYTE - 1))
+
+    def source(self, position: int) -> "Content":
+        return Content((self.seeds[position],))
+
+    def rows(self, size_bytes: int) -> Iterator[tuple[int, NDArray[np.uint8]]]:
+        """Yield (offset, bytes) in pieces that stay in cache. Each overwrites the one before."""
+        columns = _columns()[: -(-size_bytes // 4)]
+        words = np.full_like(columns, self.fill_byte * 0x01010101)
+        for row, offset in enumerate(range(0, size_bytes, 4 * ROW_WORDS)):
+            for position, seed in enumerate(self.seeds):
+                key = np.uint32(_mix((seed + row) & _WORD) & _RANDOM_BITS)
+                if position == 0:
+                    np.bitwise_xor(columns, key, out=words)
+                else:
+                    total = words.view(np.float32)
+                    total += (columns ^ key).view(np.float32)
+            yield offset, words.view(np.uint8)[: size_bytes - offset]
+
+    def checksum(self, size_bytes: int) -> int:
+        """What reading each source once must come to."""
+        pieces = (
+            piece
+            for position in range(len(self.seeds))
+            for _, piece in self.source(position).rows(size_bytes)
+        )
+        return sum(map(checksum, pieces)) & _WORD
+
+
+def checksum(data: NDArray[np.uint8]) -> int:
+    """The sum of the 32-bit words, the last one padded with zeros, modulo 2^32."""
+    whole = data.size & ~3
+    total = int(np.add.reduce(data[:whole].view(np.uint32), dtype=np.uint32))
+    return (total + int.from_bytes(data[whole:].tobytes(), "little")) & _WORD
+
+
+def _mix(x: int) -> int:
+    x = ((x ^ (x >> 16)) * 0x85EBCA6B) & _WORD
+    x = ((x ^ (x >> 13)) * 0xC2B2AE35) & _WORD
+    return x ^ (x >> 16)
+
+
+@cache
+def _columns() -> NDArray[np.uint32]:
+    mixed = _mix(np.arange(1, ROW_WORDS + 1, dtype=np.uint64))  # type: ignore[arg-type]
+    return np.asarray((mixed & _RANDOM_BITS) | _FIXED_BITS, dtype=np.uint32)

@@ -1,0 +1,1 @@
+"""Hardware counters, read by one sampler process on each node."""

@@ -1,0 +1,63 @@
+"""What one rank finds on its host."""
+
+from dataclasses import dataclass, field
+
+from linkgauge.workers.wire import sendable
+
+
+@sendable
+@dataclass(frozen=True, slots=True)
+class PcieLink:
+    """The link of one device or bridge."""
+
+    address: str
+    speed_gt_per_s: float
+    """The most it can do. Its present speed says little, because an idle link slows down."""
+    width: int
+    """Lanes in use."""
+
+
+@sendable
+@dataclass(frozen=True, slots=True)
+class Gpu:
+    ordinal: int
+    """Its number in the process that saw it. Another rank may number it otherwise."""
+    uuid: str
+    pci_address: str | None
+    model: str
+    memory_bytes: int | None
+    free_bytes: int | None
+    cache_bytes: int
+    sm_count: int
+    numa_node: int | None
+    peers: tuple[str, ...]
+    """UUIDs of the other GPUs whose memory it can address."""
+    pcie_chain: tuple[PcieLink, ...] = ()
+    """From the GPU up to the root port."""
+
+
+@sendable
+@dataclass(frozen=True, slots=True)
+class NumaNode:
+    index: int
+    cpus: tuple[int, ...]
+    """Those of its cores that the rank may use."""
+    memory_bytes: int | None
+    free_bytes: int | None
+    cache_bytes: int
+
+
+@sendable
+@dataclass(frozen=True, slots=True)
+class Inventory:
+    host: str
+    cpu_model: str
+    cpus: tuple[int, ...]
+    numa_nodes: tuple[NumaNode, ...]
+    """The nodes on which the rank may allocate."""
+    free_bytes: int | None
+    """Host memory that the job may still take, its cgroup's limit included."""
+    gpus: tuple[Gpu, ...] = ()
+    gpu_problem: str | None = None
+    """Why GPUs that are present cannot be used."""
+    versions: dict[str, str] = field(default_factory=dict)

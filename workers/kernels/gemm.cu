@@ -1,0 +1,60 @@
+// Makes the inputs of a GEMM and checks its result; cuBLAS does the multiplying.
+// Compiled for one element type: ELEMENT is Fp64, Fp32, Fp16 or Bf16. Matrices are column-major.
+
+#include "content.cuh"
+
+struct Fp64 {
+    double value;
+    __device__ void set(float x) { value = x; }
+    __device__ double get() const { return value; }
+};
+
+struct Fp32 {
+    float value;
+    __device__ void set(float x) { value = x; }
+    __device__ double get() const { return value; }
+};
+
+struct Fp16 {
+    unsigned short bits;
+    __device__ void set(float x) { asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x)); }
+    __device__ double get() const {
+        float x;
+        asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits));
+        return x;
+    }
+};
+
+struct Bf16 {
+    unsigned short bits;
+    __device__ void set(float x) { bits = __float_as_uint(x) >> 16; }
+    __device__ double get() const { return __uint_as_float(u32(bits) << 16); }
+};
+
+// Uniform in [-1, 1). Zeros would draw less power, and so run faster than real data.
+extern "C" __global__ void randomise(ELEMENT* matrix, u64 count, u32 seed) {
+    for (u64 i = thread_index(); i < count; i += thread_count())
+        matrix[i].set(int(mix(mix(seed + u32(i >> 32)) + u32(i))) * 0x1p-31f);
+}
+
+// Lowers *wrong to the index of a bad element of C. Every element must be finite, which the poison
+// is not, and each thread compares one with a dot product in double precision.
+extern "C" __global__ void find_wrong(const ELEMENT* a, const ELEMENT* b, const ELEMENT* c, u64 m,
+                                      u64 n, u64 k, double tolerance, u64* wrong) {
+    for (u64 i = thread_index(); i < m * n; i += thread_count()) {
+        if (!isfinite(c[i].get())) {
+            atomicMin(wrong, i);
+            break;
+        }
+    }
+    // The threads of a block share a column and take neighbouring rows, so that loads coalesce.
+    const u64 column = mix(blockIdx.x) % n, row = (mix(~blockIdx.x) + u64(threadIdx.x)) % m;
+    double sum = 0, squares = 0;
+    for (u64 i = 0; i < k; ++i) {
+        const double term = a[row + i * m].get() * b[i + column * k].get();
+        sum += term;
+        squares += term * term;
+    }
+    if (fabs(c[row + column * m].get() - sum) > tolerance * (fabs(sum) + sqrt(squares)))
+        atomicMin(wrong, row + column * m);
+}

@@ -1,0 +1,96 @@
+"""What every timing loop shares: when to start, how long to go on, and what to keep."""
+
+import math
+import os
+import time
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+from linkgauge.workers.messages import Timing
+from linkgauge.workers.ops import MAX_ITERATIONS, Schedule
+
+_BUSY_GAP_NS = 20_000
+"""A background op that pauses no longer than this between iterations counts as busy throughout."""
+
+_SPIN_NS = 80_000
+"""Linux may wake a sleeper 50 us late."""
+
+
+class Engine(Protocol):
+    @property
+    def lead_s(self) -> float:
+        """How long `start` needs before the starting instant."""
+
+    def warm_up(self, count: int) -> None: ...
+
+    def start(self, start_ns: int) -> None:
+        """Set all lanes going at that instant, and return at once."""
+
+    def wait(self, background: bool) -> None:
+        """Block until the measured lanes have ended; with `background`, until all have."""
+
+
+class Lane(Protocol):
+    @staticmethod
+    def engine(lanes: Sequence[tuple[Any, "Recording"]]) -> Engine: ...
+
+
+class Recording:
+    """Decides how long one lane goes on, and keeps its times."""
+
+    def __init__(self, schedule: Schedule, background: bool) -> None:
+        self.background = background
+        self.schedule = schedule
+        self._timed_from_ns = 0
+        self._stopped = False
+        self._starts_ns: list[int] = []
+        self._seconds: list[float] = []
+
+    def begin(self, start_ns: int) -> None:
+        if self.schedule.settle_s and not self.background:
+            self._timed_from_ns = start_ns + round(self.schedule.settle_s * 1e9)
+
+    def stop(self) -> None:
+        self._stopped = True
+
+    def settling(self) -> bool:
+        """Whether an iteration that is started now stays untimed."""
+        return time.monotonic_ns() < self._timed_from_ns
+
+    def owed(self, queued: int = 0) -> int:
+        """Timed iterations that the schedule's count still asks for, besides `queued`."""
+        if self.background:
+            return 0
+        return max(0, self.schedule.iterations - len(self._seconds) - queued)
+
+    def wants_more(self, queued: int = 0, queued_s: float = 0.0) -> bool:
+        """Whether to start another iteration, given the timed ones that have yet to be added."""
+        if self._stopped:
+            return False
+        if self.background or self.owed(queued):
+            return True
+        if len(self._seconds) + queued >= MAX_ITERATIONS:
+            return False
+        elapsed_s = (self._end_ns() - self._starts_ns[0]) / 1e9 if self._seconds else 0.0
+        return elapsed_s + queued_s < self.schedule.duration_s
+
+    def add(self, start_ns: int, seconds: float) -> None:
+        if self.background and self._seconds and start_ns - self._end_ns() <= _BUSY_GAP_NS:
+            self._seconds[-1] = (start_ns - self._starts_ns[-1]) / 1e9 + seconds
+        else:
+            self._starts_ns.append(start_ns)
+            self._seconds.append(seconds)
+
+    def timing(self) -> Timing:
+        return Timing(tuple(self._starts_ns), tuple(self._seconds))
+
+    def _end_ns(self) -> int:
+        return self._starts_ns[-1] + math.ceil(self._seconds[-1] * 1e9)
+
+
+def sleep_until(instant_ns: int) -> None:
+    while (left_ns := instant_ns - time.monotonic_ns()) > 0:
+        if left_ns > _SPIN_NS:
+            time.sleep((left_ns - _SPIN_NS) / 1e9)
+        else:
+            os.sched_yield()  # other lanes wait for the same instant, and need the GIL and a core

@@ -1,0 +1,190 @@
+"""Runs ops on GPU streams, timed by the GPU.
+
+Iterations are queued in batches, with an event after each. A batch waits behind a gate until all
+of it is queued, so the host's cost of launching is in no timed interval.
+"""
+
+import threading
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Any
+
+from cupy.cuda import runtime
+
+from linkgauge.workers.backends.cuda.gate import Gate
+from linkgauge.workers.backends.cuda.gpu import CudaGpu
+from linkgauge.workers.lanes.base import Recording, sleep_until
+from linkgauge.workers.lanes.threads import POOL
+
+_GATED_PER_GPU = 192
+"""Iterations behind closed gates. A launch into a full queue blocks, and so could not open them."""
+
+_MAX_BATCH = 64
+_BATCH_S = 0.01
+"""An open-ended lane keeps two batches of about this length queued."""
+
+_LAUNCH_S = 25e-6
+"""A generous figure for one launch and its event."""
+
+_IDLE_S = 2e-4
+
+
+@dataclass(frozen=True)
+class StreamLane:
+    gpu: CudaGpu
+    stream: Any
+    launch: Callable[[], object]
+    """Queues one iteration on the stream, which is the current one."""
+
+    @staticmethod
+    def engine(lanes: Sequence[tuple["StreamLane", Recording]]) -> "StreamEngine":
+        return StreamEngine(lanes)
+
+
+@dataclass(frozen=True)
+class _Batch:
+    events: list[int]
+    timed: bool
+
+
+@dataclass
+class _Feed:
+    """One lane's queue."""
+
+    lane: StreamLane
+    recording: Recording
+    max_batch: int
+    iteration_s: float = 1e-3
+    batches: deque[_Batch] = field(default_factory=deque)
+
+    @property
+    def active(self) -> bool:
+        return bool(self.batches) or self.recording.wants_more()
+
+    def queue(self, gate: Gate) -> bool:
+        """Queue a batch if one is due. The caller opens the gate."""
+        queued = sum(len(batch.events) - 1 for batch in self.batches if batch.timed)
+        if len(self.batches) > 1:
+            return False
+        if not self.recording.wants_more(queued, queued * self.iteration_s):
+            return False
+        timed = not self.recording.settling()
+        owed = self.recording.owed(queued) if timed else 0
+        count = min(self.max_batch, owed or max(1, round(_BATCH_S / self.iteration_s)))
+        gpu, stream = self.lane.gpu, self.lane.stream
+        gpu.use(stream)
+        # Behind long work the host stays ahead anyway. There a gate would do harm: it would wait
+        # for a free SM in the op's stead, and hide that wait from the op's time.
+        if not self.batches or self.iteration_s < 4 * _LAUNCH_S:
+            gate.queue(gpu, stream)
+        events = [gpu.record(stream)]
+        for _ in range(count):
+            self.lane.launch()
+            events.append(gpu.record(stream))
+        self.batches.append(_Batch(events, timed))
+        return True
+
+    def harvest(self) -> bool:
+        """Take in the oldest batch if it has ended."""
+        gpu = self.lane.gpu
+        if not self.batches or not gpu.reached(self.batches[0].events[-1]):
+            return False
+        batch = self.batches.popleft()
+        seconds = [runtime.eventElapsedTime(*pair) / 1e3 for pair in pairwise(batch.events)]
+        self.iteration_s = max(1e-6, sum(seconds) / len(seconds))
+        if batch.timed:
+            start_ns = gpu.host_time_ns(batch.events[0])
+            for iteration_s in seconds:
+                self.recording.add(start_ns, iteration_s)
+                start_ns += round(iteration_s * 1e9)
+        gpu.recycle(batch.events)
+        return True
+
+
+class StreamEngine:
+    """One thread feeds every stream of a rank, so one write opens all their gates."""
+
+    def __init__(self, lanes: Sequence[tuple[StreamLane, Recording]]) -> None:
+        per_gpu = Counter(lane.gpu.ordinal for lane, _ in lanes)
+        self._feeds = [
+            _Feed(lane, recording, _max_batch(per_gpu[lane.gpu.ordinal]))
+            for lane, recording in lanes
+        ]
+        self._gpus = {lane.gpu for lane, _ in lanes}
+        for gpu in self._gpus:
+            Gate.load(gpu)
+        self._gate = Gate.shared()
+        self._measured = threading.Event()
+        self._failed = False
+        self._feeder: Future[None] | None = None
+
+    @property
+    def lead_s(self) -> float:
+        launches = sum(
+            min(feed.max_batch, feed.recording.owed() or feed.max_batch) + 2 for feed in self._feeds
+        )
+        return launches * _LAUNCH_S + len(self._gpus) * 2e-4
+
+    def warm_up(self, count: int) -> None:
+        marks = []
+        for feed in self._feeds:
+            gpu, stream = feed.lane.gpu, feed.lane.stream
+            gpu.use(stream)
+            begin = gpu.record(stream)
+            for _ in range(count):
+                feed.lane.launch()
+            marks.append([begin, gpu.record(stream)])
+        for feed, events in zip(self._feeds, marks, strict=True):
+            runtime.eventSynchronize(events[-1])
+            if count:
+                feed.iteration_s = max(1e-6, runtime.eventElapsedTime(*events) / 1e3 / count)
+            feed.lane.gpu.recycle(events)
+
+    def start(self, start_ns: int) -> None:
+        self._feeder = POOL.submit(self._feed, start_ns)
+
+    def wait(self, background: bool) -> None:
+        if self._feeder is None:
+            return
+        self._measured.wait()
+        if background or self._failed:
+            self._feeder.result()
+
+    def _feed(self, start_ns: int) -> None:
+        try:
+            for gpu in self._gpus:
+                gpu.align_clock()
+            for feed in self._feeds:
+                feed.queue(self._gate)
+            sleep_until(start_ns)
+            self._gate.open()
+            while active := [feed for feed in self._feeds if feed.active]:
+                self._gate.check()
+                if all(feed.recording.background for feed in active):
+                    self._measured.set()
+                if not self._advance(active):
+                    time.sleep(_IDLE_S)
+            self._gate.check()
+        except BaseException:
+            self._failed = True
+            raise
+        finally:
+            self._gate.open()
+            self._measured.set()
+
+    def _advance(self, feeds: Sequence[_Feed]) -> bool:
+        moved = False
+        for feed in feeds:
+            moved |= feed.harvest()
+            if feed.queue(self._gate):
+                self._gate.open()
+                moved = True
+        return moved
+
+
+def _max_batch(lanes_on_gpu: int) -> int:
+    return max(1, min(_MAX_BATCH, _GATED_PER_GPU // lanes_on_gpu))

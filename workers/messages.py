@@ -1,0 +1,205 @@
+"""What the driver asks of an agent, and what it gets back.
+
+An agent has at most one request open, and answers each exactly once: with the reply named in the
+request's docstring, or with a `Failure`. Times are the answering host's CLOCK_MONOTONIC.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from linkgauge.workers import inventory as inventory  # registers the records that replies carry
+from linkgauge.workers.ops import Task
+from linkgauge.workers.wire import sendable
+
+Offers = dict[int, dict[int, Any]]
+"""What ranks must tell each other to run an op, by the op's index and the offering rank."""
+
+
+@sendable
+@dataclass(frozen=True, slots=True)
+class Request:
+    body: object
+    timeout_s: float
+
+
+@sendable
+@dataclass(frozen=True, slots=True)
+class Failure:
+    status: Literal["failed", "timeout"]
+    cause: str
+
+
+@sendable
+@dataclass(frozen=True, slots=True)
+class Done:
+    pass
+
+
+# Answered by the agent.
+
+
+@sendable
+@dataclass(frozen=True, slots=True)
+class Ping:
+    """Answered with `Pong`."""
+
+
+@sendable
+@dataclass(frozen=True, slots=True)
+class Pong:
+    time_ns: int
+
+
+# Answered by the sampler.
+
+
+@sendable
+@dataclass(frozen=True, slots=True)
+class StartSampling:
+    """Answered with `Sampling`."""
+
+    rate_hz: float
+    groups: tuple[str, ...]
+    gpus: dict[str, str]
+    """Device names by UUID."""
+
+
+@sendable
+@dataclass(frozen=True, slots=True)
+class Sampling:
+    metrics: dict[str, tuple[str, ...]]
+    """What is being read, by source."""
+    problems: dict[str, str]
+    """Why a source gives nothing."""
+
+
+@sendable
+@dataclass(frozen=True, slots=True)
+class Collect:
+    """Answered with the `Samples` taken since the last time."""
+
+
+@sendable
+@dataclass(frozen=True, slots=True)
+class Series:
+    metric: str
+    device: str | None = None
+    link: str | None = None
+
+
+@sendable
+@dataclass(frozen=True, slots=True)
+class SampleBlock:
+    source: str
+    series: tuple[Series, ...]
+    times_ns: bytes
+    """int64, one for each tick."""
+    values: bytes
+    """float64, a row for each tick and a column for each series. NaN marks a failed read."""
+
+
+@sendable
+@dataclass(frozen=True, slots=True)
+class Samples:
+    blocks: tuple[SampleBlock, ...]
+
+
+# Answered by the worker: first the two that set it up, then the phases of a step in order.
+
+
+@sendable
+@dataclass(frozen=True, slots=True)
+class Discover:
+    """Answered with an `Inventory`."""
+
+    use_gpus: bool
+
+
+@sendable
+@dataclass(frozen=True, slots=True)
+class Setup:
+    """Tells a new worker who it is. Answered with `Done`."""
+
+    rank: int
+    gpu_ordinals: tuple[int, ...]
+
+
+@sendable
+@dataclass(frozen=True, slots=True)
+class Prepare:
+    """Allocate, fill and poison. Answered with `Prepared`."""
+
+    task: Task
+
+
+@sendable
+@dataclass(frozen=True, slots=True)
+class Prepared:
+    offers: dict[int, Any]
+
+
+@sendable
+@dataclass(frozen=True, slots=True)
+class WarmUp:
+    """Connect to the other ranks, compile, and run the warm-ups. Answered with `Ready`."""
+
+    offers: Offers
+
+
+@sendable
+@dataclass(frozen=True, slots=True)
+class Ready:
+    lead_s: float
+    """How long before the start the rank needs its `Go`, to queue work behind the gate."""
+
+
+@sendable
+@dataclass(frozen=True, slots=True)
+class Go:
+    """Answered with the `Timings` of the measured ops. Background ops keep running."""
+
+    start_ns: int
+
+
+@sendable
+@dataclass(frozen=True, slots=True)
+class Stop:
+    """Ends the background ops. Answered with their `Timings`."""
+
+
+@sendable
+@dataclass(frozen=True, slots=True)
+class Timing:
+    """When an op ran: each iteration of a measured op, or each busy stretch of a background op."""
+
+    starts_ns: tuple[int, ...]
+    seconds: tuple[float, ...]
+
+
+@sendable
+@dataclass(frozen=True, slots=True)
+class Timings:
+    by_op: dict[int, Timing]
+    heard_ns: int
+    """When the request reached the worker."""
+
+
+@sendable
+@dataclass(frozen=True, slots=True)
+class Verify:
+    """Check every result, and let go of other ranks' memory. Answered with `Verified`."""
+
+    release: bool
+    """Free the rank's own memory too, and so save a `Release`."""
+
+
+@sendable
+@dataclass(frozen=True, slots=True)
+class Verified:
+    faults: dict[int, str]
+
+
+@sendable
+@dataclass(frozen=True, slots=True)
+class Release:
+    """Ends a task in whatever phase it is, and frees its memory. Answered with `Done`."""
