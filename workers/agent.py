@@ -7,11 +7,11 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from multiprocessing.connection import Connection, wait
 
+from linkgauge.workers.channel import Channel, readable
 from linkgauge.workers.child import Child, join_parent
 from linkgauge.workers.messages import Collect, Failure, Ping, Pong, Request, StartSampling
-from linkgauge.workers.wire import decode, encode
+from linkgauge.workers.wire import decode, encode, holds
 
 _MODULES = {
     "worker": "linkgauge.workers.worker",
@@ -40,17 +40,18 @@ class Agent:
 
     def submit(self, frame: bytes) -> None:
         request: Request = decode(frame)
-        if isinstance(request.body, Ping):
+        if holds(request.body, Ping):
             self._reply = encode(Pong(time.monotonic_ns()))
             return
-        role = "sampler" if isinstance(request.body, StartSampling | Collect) else "worker"
+        is_for_sampler = holds(request.body, Collect) or holds(request.body, StartSampling)
+        role = "sampler" if is_for_sampler else "worker"
         if role not in self._children:
             self._children[role] = Child(_MODULES[role], self._environment)
         self._open = _Open(role, time.monotonic() + request.timeout_s)
         with suppress(OSError):  # the child has died, which `poll` will find
-            self._children[role].channel.send_bytes(frame)
+            self._children[role].channel.send(request.body)
 
-    def poll(self, timeout_s: float, wake: Connection | None = None) -> bytes | None:
+    def poll(self, timeout_s: float, wake: Channel | None = None) -> bytes | None:
         """Wait for the reply, but no longer than `timeout_s` or until `wake` is readable."""
         if self._open is None:
             reply, self._reply = self._reply, None
@@ -58,7 +59,7 @@ class Agent:
         role, deadline = self._open.role, self._open.deadline
         channel = self._children[role].channel
         timeout_s = max(0.0, min(timeout_s, deadline - time.monotonic()))
-        if channel in wait([channel] if wake is None else [channel, wake], timeout_s):
+        if channel in readable([channel] if wake is None else [channel, wake], timeout_s):
             self._open = None
             return self._receive(role)
         if time.monotonic() < deadline:
@@ -73,11 +74,11 @@ class Agent:
 
     def _receive(self, role: str) -> bytes:
         try:
-            frame = self._children[role].channel.recv_bytes()
-        except (EOFError, OSError):
+            frame = self._children[role].channel.receive()
+        except OSError:
             ending = self._children.pop(role).end(grace_s=1.0)
             return encode(Failure("failed", f"the {role} {ending}"))
-        if isinstance(decode(frame), Failure):
+        if holds(frame, Failure):
             # Its GPU context may be poisoned and its threads stuck: the next request gets another.
             self._children.pop(role).end()
         return frame
@@ -89,11 +90,12 @@ def main() -> None:
     agent = Agent()
     try:
         while True:
-            if not agent.busy or driver.poll():
-                agent.submit(driver.recv_bytes())
-            if (reply := agent.poll(60.0, wake=driver)) is not None:
-                driver.send_bytes(reply)
-    except (EOFError, OSError):
+            agent.submit(driver.receive())
+            while (reply := agent.poll(60.0, wake=driver)) is None:
+                if readable([driver], 0):
+                    return  # with a request open, that can only be the driver hanging up
+            driver.send(reply)
+    except OSError:
         pass
     finally:
         agent.close()

@@ -8,8 +8,9 @@ import subprocess
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
-from multiprocessing.connection import Connection
 from pathlib import Path
+
+from linkgauge.workers.channel import Channel
 
 # A child that inherits these would take itself for one of the launcher's ranks.
 _LAUNCHER_PREFIXES = ("PMI_", "PMIX_", "OMPI_", "PRTE_", "HYDRA_", "HYDI_")
@@ -26,7 +27,8 @@ class Child:
         # The child imports what this process imports, and nothing from the user's directory.
         env["PYTHONPATH"] = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
         ours, theirs = socket.socketpair()
-        with ours, theirs:
+        self.channel = Channel(ours)
+        with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-m", module, str(theirs.fileno()), str(os.getpid())],
                 pass_fds=[theirs.fileno()],
@@ -35,7 +37,6 @@ class Child:
                 stdin=subprocess.DEVNULL,
                 start_new_session=True,  # Ctrl-C is for the driver, which ends things in order
             )
-            self.channel = Connection(ours.detach())
 
     def end(self, grace_s: float = 0.0) -> str:
         """Close the channel, kill the process unless it exits in time, and say how it ended."""
@@ -52,7 +53,7 @@ class Child:
         return f"exited with code {code}"
 
 
-def join_parent() -> Connection:
+def join_parent() -> Channel:
     """In a `Child`: tie this process's life to its parent's, and return the channel."""
     descriptor, parent = map(int, sys.argv[1:3])
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0)
@@ -61,4 +62,4 @@ def join_parent() -> Connection:
     # Slurm signals every process of a job. Only the driver may decide what that means.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2):
         signal.signal(number, signal.SIG_IGN)
-    return Connection(descriptor)
+    return Channel(socket.socket(fileno=descriptor))

@@ -39,7 +39,9 @@ class Content:
     def rows(self, size_bytes: int) -> Iterator[tuple[int, NDArray[np.uint8]]]:
         """Yield (offset, bytes) in pieces that stay in cache. Each overwrites the one before."""
         columns = _columns()[: -(-size_bytes // 4)]
-        words = np.full_like(columns, self.fill_byte * 0x01010101)
+        words = np.empty_like(columns)
+        if not self.seeds:
+            words.fill(self.fill_byte * 0x01010101)
         for row, offset in enumerate(range(0, size_bytes, 4 * ROW_WORDS)):
             for position, seed in enumerate(self.seeds):
                 key = np.uint32(_mix((seed + row) & _WORD) & _RANDOM_BITS)

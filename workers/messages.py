@@ -18,7 +18,8 @@ Offers = dict[int, dict[int, Any]]
 @sendable
 @dataclass(frozen=True, slots=True)
 class Request:
-    body: object
+    body: bytes
+    """Encoded apart, so that an agent can pass it on without decoding it."""
     timeout_s: float
 
 

@@ -2,9 +2,9 @@
 
 import traceback
 from collections.abc import Callable
-from multiprocessing.connection import Connection
 from pathlib import Path
 
+from linkgauge.workers.channel import Channel
 from linkgauge.workers.messages import Failure
 from linkgauge.workers.wire import decode, encode
 
@@ -16,7 +16,7 @@ class WorkError(Exception):
 def answer(frame: bytes, handle: Callable[[object], object]) -> bytes:
     """Handle one request. An exception becomes a `Failure`."""
     try:
-        return encode(handle(decode(frame).body))
+        return encode(handle(decode(frame)))
     except WorkError as error:
         return encode(Failure("failed", str(error)))
     except Exception as error:
@@ -25,10 +25,10 @@ def answer(frame: bytes, handle: Callable[[object], object]) -> bytes:
         return encode(Failure("failed", cause))
 
 
-def serve(channel: Connection, handle: Callable[[object], object]) -> None:
+def serve(channel: Channel, handle: Callable[[object], object]) -> None:
     """Answer requests until the agent hangs up."""
     try:
         while True:
-            channel.send_bytes(answer(channel.recv_bytes(), handle))
-    except (EOFError, OSError):
+            channel.send(answer(channel.receive(), handle))
+    except OSError:
         return

@@ -1,6 +1,8 @@
 """Turns records into bytes and back. Only registered dataclasses cross a process boundary."""
 
+from collections.abc import Callable
 from dataclasses import fields
+from operator import attrgetter
 from typing import Any, TypeVar
 
 import msgpack
@@ -8,15 +10,18 @@ import msgpack
 T = TypeVar("T")
 
 _TAG = "!"
+_PREFIX = msgpack.packb({_TAG: []})
+"""What stands before the name of a record with up to 14 fields, but for its last byte."""
 _CLASSES: dict[str, type] = {}
-_FIELDS: dict[type, tuple[str, ...]] = {}
+_GETTERS: dict[type, Callable[[Any], Any]] = {}
 
 
 def sendable(cls: type[T]) -> type[T]:
     """Let a dataclass travel. Its sequences must be tuples, which is how they arrive."""
     if _CLASSES.setdefault(cls.__name__, cls) is not cls:
         raise TypeError(f"two sendable classes are named {cls.__name__}")
-    _FIELDS[cls] = tuple(field.name for field in fields(cls))  # type: ignore[arg-type]
+    names = [field.name for field in fields(cls)]  # type: ignore[arg-type]
+    _GETTERS[cls] = attrgetter("__class__.__name__", *names) if names else lambda _: [cls.__name__]
     return cls
 
 
@@ -29,9 +34,13 @@ def decode(frame: bytes) -> Any:
     return msgpack.unpackb(frame, object_hook=_rebuild, use_list=False, strict_map_key=False)
 
 
-def _flatten(record: object) -> dict[str, list[object]]:
-    cls = type(record)
-    return {_TAG: [cls.__name__, *(getattr(record, name) for name in _FIELDS[cls])]}
+def holds(frame: bytes, cls: type) -> bool:
+    """Whether the frame is a record of that class, without the cost of decoding it."""
+    return frame.startswith(msgpack.packb(cls.__name__), len(_PREFIX))
+
+
+def _flatten(record: object) -> dict[str, object]:
+    return {_TAG: _GETTERS[type(record)](record)}
 
 
 def _rebuild(mapping: dict[Any, Any]) -> object:

@@ -1,18 +1,24 @@
 """The worker process: owns a rank's devices, and runs its tasks."""
 
 import os
+import resource
 import time
 
 from linkgauge.workers import messages as m
 from linkgauge.workers.backends import Backends
 from linkgauge.workers.child import join_parent
 from linkgauge.workers.execution import Execution
+from linkgauge.workers.lanes.base import sharpen_timing
 from linkgauge.workers.serving import WorkError, serve
 from linkgauge.workers.topology import discover
 
 
 class Worker:
     def __init__(self) -> None:
+        sharpen_timing()
+        # Every shared buffer and every connection holds a descriptor or two.
+        _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
         self._backends: Backends | None = None
         self._execution: Execution | None = None
 

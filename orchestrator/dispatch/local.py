@@ -27,14 +27,14 @@ class LocalDispatcher:
 
     def send(self, rank: int, frame: bytes) -> None:
         with suppress(OSError):  # the agent has died, which `poll` will find
-            self._agents[rank].channel.send_bytes(frame)
+            self._agents[rank].channel.send(frame)
 
     def poll(self, timeout_s: float) -> list[tuple[int, bytes | None]]:
         replies: list[tuple[int, bytes | None]] = []
         for key, _ in self._selector.select(timeout_s):
             try:
-                replies.append((key.data, self._agents[key.data].channel.recv_bytes()))
-            except (EOFError, OSError):
+                replies.append((key.data, self._agents[key.data].channel.receive()))
+            except OSError:
                 self._selector.unregister(key.fileobj)
                 replies.append((key.data, None))
         return replies

@@ -29,7 +29,7 @@ class Agents:
         """Send each rank its request, and return every reply. A reply may be a `Failure`."""
         self.check_interrupt()
         for rank, body in requests.items():
-            self.dispatcher.send(rank, encode(Request(body, timeout_s)))
+            self.dispatcher.send(rank, encode(Request(encode(body), timeout_s)))
         deadline = time.monotonic() + timeout_s + _AGENT_GRACE_S
         replies: dict[int, Any] = {}
         while len(replies) < len(requests):

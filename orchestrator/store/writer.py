@@ -101,9 +101,10 @@ class RunWriter:
                 self._publish(path, partial(pq.write_table, table, compression="zstd"))
                 tables.clear()
         self._part += 1
-        if (text := json.dumps(self.manifest, indent=1)) != self._saved_manifest:
-            self._publish(self._directory / MANIFEST, lambda file: file.write(text.encode()))
-            self._saved_manifest = text
+        if (state := json.dumps(self.manifest)) != self._saved_manifest:
+            text = json.dumps(self.manifest, indent=1).encode()  # ten times slower
+            self._publish(self._directory / MANIFEST, lambda file: file.write(text))
+            self._saved_manifest = state
         self._flushed = time.monotonic()
 
     def close(self) -> None:

@@ -1,9 +1,12 @@
-"""The host's own counters."""
+"""The host's own counters.
+
+Straight from files that stay open: psutil takes half a millisecond a tick, which on a small machine
+slows a CPU copy by several per cent.
+"""
 
 import math
+import os
 from collections.abc import Iterator, Mapping, Sequence
-
-import psutil
 
 from linkgauge.workers.counters.base import Probe
 from linkgauge.workers.messages import Series
@@ -11,38 +14,59 @@ from linkgauge.workers.messages import Series
 
 def probes(gpus: Mapping[str, str]) -> Iterator[Probe]:
     yield Probe([Series("cpu_busy")], _CpuLoad().read)
-    yield Probe([Series("host_memory_used")], _memory_used)
-    names = sorted(psutil.net_io_counters(pernic=True))
-
-    def network() -> Sequence[float]:
-        counters = psutil.net_io_counters(pernic=True, nowrap=False)
-        values: list[float] = []
-        for name in names:
-            nic = counters.get(name)
-            values += (nic.bytes_sent, nic.bytes_recv) if nic else (math.nan, math.nan)
-        return values
-
+    yield Probe([Series("host_memory_used")], _Memory().read)
+    network = _Network()
     metrics = ("net_tx_bytes", "net_rx_bytes")
-    yield Probe([Series(metric, link=name) for name in names for metric in metrics], network)
-
-
-def _memory_used() -> Sequence[float]:
-    memory = psutil.virtual_memory()
-    return [memory.total - memory.available]
+    series = [
+        Series(metric, link=os.fsdecode(name)) for name in network.names for metric in metrics
+    ]
+    yield Probe(series, network.read)
 
 
 class _CpuLoad:
     def __init__(self) -> None:
-        self._busy_s, self._idle_s = self._totals()
+        self._file = os.open("/proc/stat", os.O_RDONLY)
+        self._busy, self._idle = self._totals()
 
     def read(self) -> Sequence[float]:
-        busy_s, idle_s = self._totals()
-        busy, idle = max(0.0, busy_s - self._busy_s), max(0.0, idle_s - self._idle_s)
-        self._busy_s, self._idle_s = busy_s, idle_s
+        before = self._busy, self._idle
+        self._busy, self._idle = self._totals()
+        busy, idle = max(0, self._busy - before[0]), max(0, self._idle - before[1])
         # Linux counts in hundredths of a second, so two quick reads can be the same.
         return [100 * busy / (busy + idle) if busy + idle else math.nan]
 
-    @staticmethod
-    def _totals() -> tuple[float, float]:
-        t = psutil.cpu_times()
-        return t.user + t.nice + t.system + t.irq + t.softirq + t.steal, t.idle + t.iowait
+    def _totals(self) -> tuple[int, int]:
+        ticks = [int(word) for word in os.pread(self._file, 200, 0).split(None, 9)[1:9]]
+        idle = ticks[3] + ticks[4]
+        return sum(ticks) - idle, idle
+
+
+class _Memory:
+    def __init__(self) -> None:
+        self._file = os.open("/proc/meminfo", os.O_RDONLY)
+
+    def read(self) -> Sequence[float]:
+        words = os.pread(self._file, 200, 0).split()
+        total, available = (words[words.index(key) + 1] for key in (b"MemTotal:", b"MemAvailable:"))
+        return [(int(total) - int(available)) * 1024]
+
+
+class _Network:
+    def __init__(self) -> None:
+        self._file = os.open("/proc/net/dev", os.O_RDONLY)
+        self.names = sorted(self._lines())
+
+    def read(self) -> Sequence[float]:
+        lines = self._lines()
+        values: list[float] = []
+        for name in self.names:
+            words = lines.get(name, b"").split(None, 9)
+            values += (int(words[8]), int(words[0])) if words else (math.nan, math.nan)
+        return values
+
+    def _lines(self) -> dict[bytes, bytes]:
+        text = b""
+        while piece := os.pread(self._file, 1 << 14, len(text)):
+            text += piece
+        lines = (line.rpartition(b":") for line in text.splitlines()[2:])
+        return {name.strip(): numbers for name, _, numbers in lines}

@@ -1,7 +1,8 @@
 """What every timing loop shares: when to start, how long to go on, and what to keep."""
 
+import ctypes
 import math
-import os
+import sys
 import time
 from collections.abc import Sequence
 from typing import Any, Protocol
@@ -9,11 +10,10 @@ from typing import Any, Protocol
 from linkgauge.workers.messages import Timing
 from linkgauge.workers.ops import MAX_ITERATIONS, Schedule
 
+_PR_SET_TIMERSLACK = 29
+
 _BUSY_GAP_NS = 20_000
 """A background op that pauses no longer than this between iterations counts as busy throughout."""
-
-_SPIN_NS = 80_000
-"""Linux may wake a sleeper 50 us late."""
 
 
 class Engine(Protocol):
@@ -88,9 +88,13 @@ class Recording:
         return self._starts_ns[-1] + math.ceil(self._seconds[-1] * 1e9)
 
 
+def sharpen_timing() -> None:
+    """Call this once in a process that runs lanes, before it starts threads."""
+    # By default Linux may wake a sleeper 50 us late, and a thread may keep the GIL for 5 ms.
+    ctypes.CDLL(None).prctl(_PR_SET_TIMERSLACK, 1, 0, 0, 0)
+    sys.setswitchinterval(2e-4)
+
+
 def sleep_until(instant_ns: int) -> None:
-    while (left_ns := instant_ns - time.monotonic_ns()) > 0:
-        if left_ns > _SPIN_NS:
-            time.sleep((left_ns - _SPIN_NS) / 1e9)
-        else:
-            os.sched_yield()  # other lanes wait for the same instant, and need the GIL and a core
+    if (left_ns := instant_ns - time.monotonic_ns()) > 0:
+        time.sleep(left_ns / 1e9)

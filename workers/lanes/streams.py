@@ -8,7 +8,6 @@ import threading
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
@@ -18,7 +17,7 @@ from cupy.cuda import runtime
 from linkgauge.workers.backends.cuda.gate import Gate
 from linkgauge.workers.backends.cuda.gpu import CudaGpu
 from linkgauge.workers.lanes.base import Recording, sleep_until
-from linkgauge.workers.lanes.threads import POOL
+from linkgauge.workers.lanes.jobs import Jobs
 
 _GATED_PER_GPU = 192
 """Iterations behind closed gates. A launch into a full queue blocks, and so could not open them."""
@@ -120,7 +119,7 @@ class StreamEngine:
         self._gate = Gate.shared()
         self._measured = threading.Event()
         self._failed = False
-        self._feeder: Future[None] | None = None
+        self._feeder: Jobs | None = None
 
     @property
     def lead_s(self) -> float:
@@ -145,14 +144,15 @@ class StreamEngine:
             feed.lane.gpu.recycle(events)
 
     def start(self, start_ns: int) -> None:
-        self._feeder = POOL.submit(self._feed, start_ns)
+        self._feeder = Jobs()
+        self._feeder.start(lambda: self._feed(start_ns))
 
     def wait(self, background: bool) -> None:
         if self._feeder is None:
             return
         self._measured.wait()
         if background or self._failed:
-            self._feeder.result()
+            self._feeder.wait()
 
     def _feed(self, start_ns: int) -> None:
         try:

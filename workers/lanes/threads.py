@@ -1,60 +1,68 @@
 """Runs ops on CPU threads, timed with the host's clock."""
 
-import os
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
+from functools import partial
 from time import monotonic_ns
 
 from linkgauge.workers.lanes.base import Recording, sleep_until
+from linkgauge.workers.lanes.jobs import Jobs
 from linkgauge.workers.ops import Schedule
 
-# Threads are made on demand and kept. No job may ever queue, or lanes would not run together.
-POOL = ThreadPoolExecutor(max_workers=1 << 16, thread_name_prefix="lane")
+Call = Callable[[], object]
 
 
 @dataclass(frozen=True)
 class ThreadLane:
-    calls: Sequence[Callable[[], object]]
-    """One iteration is all of these at once, each on its own thread. They release the GIL."""
+    calls: Sequence[Call]
+    """One iteration is all of these at once, each on its own thread."""
     cpus: Sequence[int]
+    brief: bool = False
+    """An iteration takes less time than waking a thread does."""
 
     @staticmethod
     def engine(lanes: Sequence[tuple["ThreadLane", Recording]]) -> "ThreadEngine":
         return ThreadEngine(lanes)
 
+    def start(self, jobs: Jobs, recording: Recording, start_ns: int) -> None:
+        if len(self.calls) == 1:
+            jobs.start(partial(_run_alone, self.calls[0], recording, start_ns), self.cpus)
+            return
+        team = _Team(len(self.calls), recording)
+        for call in self.calls:
+            jobs.start(partial(team.run, call, start_ns), self.cpus)
+
+
+def _run_alone(call: Call, recording: Recording, start_ns: int) -> None:
+    sleep_until(start_ns)
+    while recording.settling() and recording.wants_more():
+        call()
+    while recording.wants_more():
+        begin_ns = monotonic_ns()
+        call()
+        end_ns = monotonic_ns()
+        recording.add(begin_ns, (end_ns - begin_ns) / 1e9)
+
 
 class _Team:
-    """The threads of one lane, which meet between iterations."""
+    """Threads that meet between iterations. One lasts from the first start to the last end."""
 
-    def __init__(self, lane: ThreadLane, recording: Recording, start_ns: int) -> None:
-        self._lane = lane
+    def __init__(self, threads: int, recording: Recording) -> None:
         self._recording = recording
-        self._start_ns = start_ns
         self._spans: list[tuple[int, int]] = []
         self._timed = False
         self._running = True
-        self._barrier = threading.Barrier(len(lane.calls), action=self._between_iterations)
-        self.futures = [POOL.submit(self._run, call) for call in lane.calls]
+        self._barrier = threading.Barrier(threads, action=self._between_iterations)
 
-    def _run(self, call: Callable[[], object]) -> None:
-        meet = self._barrier.wait if self._barrier.parties > 1 else self._between_iterations
-        try:
-            os.sched_setaffinity(0, self._lane.cpus)
-            sleep_until(self._start_ns)
-            meet()
-            while self._running:
-                begin_ns = monotonic_ns()
-                call()
-                end_ns = monotonic_ns()
-                self._spans.append((begin_ns, end_ns))
-                meet()
-        except threading.BrokenBarrierError:
-            pass  # another thread of the team has the cause
-        except BaseException:
-            self._barrier.abort()
-            raise
+    def run(self, call: Call, start_ns: int) -> None:
+        sleep_until(start_ns)
+        self._barrier.wait()
+        while self._running:
+            begin_ns = monotonic_ns()
+            call()
+            self._spans.append((begin_ns, monotonic_ns()))
+            self._barrier.wait()
 
     def _between_iterations(self) -> None:
         if self._timed:
@@ -70,24 +78,24 @@ class ThreadEngine:
 
     def __init__(self, lanes: Sequence[tuple[ThreadLane, Recording]]) -> None:
         self._lanes = lanes
-        self._measured: list[Future[None]] = []
-        self._background: list[Future[None]] = []
+        self._measured = Jobs()
+        self._background = Jobs()
 
     def warm_up(self, count: int) -> None:
-        if count:
-            schedule = Schedule(warmups=0, iterations=count)
-            teams = [_Team(lane, Recording(schedule, False), 0) for lane, _ in self._lanes]
-            _finish([future for team in teams for future in team.futures])
+        for lane, _ in self._lanes if count else ():
+            if lane.brief:
+                for call in [*lane.calls] * count:
+                    call()
+            else:
+                lane.start(self._measured, Recording(Schedule(0, count), background=False), 0)
+        self._measured.wait()
 
     def start(self, start_ns: int) -> None:
         for lane, recording in self._lanes:
-            futures = self._background if recording.background else self._measured
-            futures += _Team(lane, recording, start_ns).futures
+            jobs = self._background if recording.background else self._measured
+            lane.start(jobs, recording, start_ns)
 
     def wait(self, background: bool) -> None:
-        _finish(self._measured + self._background if background else self._measured)
-
-
-def _finish(futures: Sequence[Future[None]]) -> None:
-    for future in wait(futures, return_when=FIRST_EXCEPTION).done:
-        future.result()
+        self._measured.wait()
+        if background:
+            self._background.wait()

@@ -1,7 +1,6 @@
 """The CPU back end: one NUMA node's memory and cores."""
 
 import ctypes
-import os
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from functools import cache, partial
@@ -19,10 +18,11 @@ from linkgauge.workers.backends.base import (
     checksum_fault,
     gemm_fault,
 )
-from linkgauge.workers.backends.cpu.memory import HostBuffer
+from linkgauge.workers.backends.cpu.memory import HostBuffer, Spares
 from linkgauge.workers.content import Content, checksum
 from linkgauge.workers.inventory import NumaNode
-from linkgauge.workers.lanes.threads import POOL, ThreadLane
+from linkgauge.workers.lanes.jobs import Jobs
+from linkgauge.workers.lanes.threads import ThreadLane
 from linkgauge.workers.ops import Gemm, Transfer
 from linkgauge.workers.serving import WorkError
 
@@ -30,16 +30,35 @@ _CACHE_LINE_BYTES = 64
 _SUM_CHUNK_BYTES = 1 << 20
 _CHECKED_LINES = 32
 
+_BRIEF_BYTES = 16 << 10
+"""A call this small keeps the GIL: getting it back takes longer than the copy itself."""
+
 Bytes = NDArray[np.uint8]
+
+
+def _libc(library: ctypes.CDLL) -> ctypes.CDLL:
+    library.memmove.argtypes = (ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)
+    library.memset.argtypes = (ctypes.c_void_p, ctypes.c_int, ctypes.c_size_t)
+    return library
+
+
+_RELEASING_GIL, _KEEPING_GIL = _libc(ctypes.CDLL(None)), _libc(ctypes.PyDLL(None))
 
 
 class CpuBackend:
     def __init__(self, node: NumaNode, allowed_cpus: Sequence[int], place_memory: bool) -> None:
         self._node = node
         self._place_memory = place_memory
+        self._spares = Spares()
         self.cpus = node.cpus or allowed_cpus
 
     def allocate(self, size_bytes: int, shared: bool = False) -> HostBuffer:
+        return self._spares.take((size_bytes, shared), partial(self._place, size_bytes, shared))
+
+    def attach(self, handle: Any, size_bytes: int) -> HostBuffer:
+        return self._spares.take(handle, partial(HostBuffer.attach, handle, size_bytes))
+
+    def _place(self, size_bytes: int, shared: bool) -> HostBuffer:
         buffer = HostBuffer.allocate(size_bytes, shared)
         if self._place_memory and not buffer.bind(self._node.index):
             if not self._node.cpus:
@@ -47,11 +66,11 @@ class CpuBackend:
                     f"cannot place memory on NUMA node {self._node.index}: mbind is not permitted, "
                     "and this rank has no core there"
                 )
-            POOL.submit(self._touch, buffer).result()
+            # A page lands on the node of the core that first writes to it.
+            toucher = Jobs()
+            toucher.start(buffer.poison, self._node.cpus)
+            toucher.wait()
         return buffer
-
-    def attach(self, handle: Any, size_bytes: int) -> HostBuffer:
-        return HostBuffer.attach(handle, size_bytes)
 
     def transfer(
         self,
@@ -65,19 +84,18 @@ class CpuBackend:
         sums = [0] * len(spans)
         calls: list[Callable[[], object]] = []
         for thread, span in enumerate(spans):
-            inputs = [_bytes(buffer)[span] for buffer in sources]
-            outputs = [_bytes(buffer)[span] for buffer in destinations]
-            if not outputs:
-                calls.append(partial(_read, inputs, sums, thread))
-            elif len(inputs) > 1:
-                calls.append(partial(_sum, inputs, outputs))
+            if not destinations:
+                calls.append(partial(_read, _views(sources, span), sums, thread))
+            elif len(sources) > 1:
+                calls.append(partial(_sum, _views(sources, span), _views(destinations, span)))
             else:
-                calls.append(_writer(inputs, outputs, content.fill_byte))
+                calls.append(_writer(sources, destinations, span, content.fill_byte))
 
         def verify_read() -> str | None:
             return checksum_fault(sum(sums) % 2**32, content.checksum(op.size_bytes))
 
-        return Work(ThreadLane(calls, self.cpus), None if destinations else verify_read)
+        lane = ThreadLane(calls, self.cpus, brief=op.size_bytes <= _BRIEF_BYTES)
+        return Work(lane, None if destinations else verify_read)
 
     def gemm(self, op: Gemm, seed: int, resources: ExitStack) -> Work:
         dtype: Any = {"fp64": np.float64, "fp32": np.float32}[op.dtype]
@@ -109,48 +127,38 @@ class CpuBackend:
 
         return Work(ThreadLane([partial(np.matmul, a, b, out=c)], self.cpus), verify)
 
-    def _touch(self, buffer: HostBuffer) -> None:
-        """A page lands on the node of the core that first writes to it."""
-        os.sched_setaffinity(0, self._node.cpus)
-        buffer.poison()
-
 
 @cache
 def _blas() -> ThreadpoolController:
     return ThreadpoolController()
 
 
-def _bytes(buffer: Buffer) -> Bytes:
-    assert isinstance(buffer, HostBuffer), "the planner gives CPU threads only host memory"
-    return buffer.data
+def _views(buffers: Sequence[Buffer], span: slice) -> list[Bytes]:
+    views = [buffer.data[span] for buffer in buffers if isinstance(buffer, HostBuffer)]
+    assert len(views) == len(buffers), "the planner gives CPU threads only host memory"
+    return views
 
 
 def _split(size_bytes: int, threads: int) -> list[slice]:
     """Even shares that meet on cache lines. A thread with nothing to do gets none."""
     lines = -(-size_bytes // _CACHE_LINE_BYTES)
     edges = [lines * thread // threads * _CACHE_LINE_BYTES for thread in range(threads + 1)]
-    return [slice(begin, end) for begin, end in pairwise(edges) if begin < end]
+    return [slice(begin, min(end, size_bytes)) for begin, end in pairwise(edges) if begin < end]
 
 
 def _writer(
-    inputs: Sequence[Bytes], outputs: Sequence[Bytes], fill_byte: int
-) -> Callable[[], None]:
-    """libc picks the best loop for the CPU, and ctypes releases the GIL around it."""
-    if inputs:
-        calls = [
-            partial(ctypes.memmove, output.ctypes.data, inputs[0].ctypes.data, output.size)
-            for output in outputs
-        ]
-    else:
-        calls = [
-            partial(ctypes.memset, output.ctypes.data, fill_byte, output.size) for output in outputs
-        ]
-
-    def write() -> None:
-        for call in calls:
-            call()
-
-    return write
+    sources: Sequence[Buffer], destinations: Sequence[Buffer], span: slice, fill_byte: int
+) -> Callable[[], object]:
+    """libc picks the best loop for the CPU."""
+    size_bytes = span.stop - span.start
+    libc = _KEEPING_GIL if size_bytes <= _BRIEF_BYTES else _RELEASING_GIL
+    function = libc.memmove if sources else libc.memset
+    origin = sources[0].address + span.start if sources else fill_byte
+    calls = [
+        partial(function, buffer.address + span.start, origin, size_bytes)
+        for buffer in destinations
+    ]
+    return calls[0] if len(calls) == 1 else lambda: [call() for call in calls]
 
 
 def _read(inputs: Sequence[Bytes], sums: list[int], thread: int) -> None:

@@ -4,7 +4,10 @@ import ctypes
 import mmap
 import os
 import platform
+import uuid
+from collections.abc import Callable, Hashable
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 
@@ -18,55 +21,56 @@ _SYS_MBIND = {"x86_64": 237, "aarch64": 235, "ppc64le": 259}
 _MPOL_BIND = 2
 _MFD_CLOEXEC = 1
 _HUGE_PAGE_BYTES = 2 << 20
+_SPARE_BYTES = 256 << 10
+_MOST_SPARES = 48
+
+Handle = tuple[str, str]
+"""A path to open, and a name that no other buffer has, since paths come round again."""
 
 
 class HostBuffer:
     """Shared buffers are memfds: with no name in /dev/shm, none can be left behind."""
 
-    def __init__(self, memory: mmap.mmap, descriptor: int | None = None) -> None:
-        self._memory = memory
+    def __init__(self, size_bytes: int, descriptor: int | None, flags: int) -> None:
+        self.size_bytes = size_bytes
+        self.on_close: Callable[[HostBuffer], None] | None = None
+        """Takes the buffer in place of freeing it."""
         self._descriptor = descriptor
+        self._name = uuid.uuid4().hex if descriptor is not None else ""
+        memory = mmap.mmap(-1 if descriptor is None else descriptor, size_bytes, flags=flags)
+        if size_bytes >= _HUGE_PAGE_BYTES:
+            with suppress(OSError):  # a kernel without huge pages
+                memory.madvise(mmap.MADV_HUGEPAGE)
         self.data = np.frombuffer(memory, np.uint8)
         self.address: int = self.data.ctypes.data
-        self.size_bytes = len(memory)
 
     @staticmethod
     def allocate(size_bytes: int, shared: bool) -> "HostBuffer":
-        descriptor = None
         try:
-            if shared:
-                # Through libc, because conda's Python lacks os.memfd_create.
-                descriptor = _libc.memfd_create(b"linkgauge", _MFD_CLOEXEC)
-                if descriptor < 0:
-                    raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-                os.ftruncate(descriptor, size_bytes)
-                memory = mmap.mmap(descriptor, size_bytes)
-            else:
-                memory = mmap.mmap(-1, size_bytes, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+            if not shared:
+                return HostBuffer(size_bytes, None, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+            # Through libc, because conda's Python lacks os.memfd_create.
+            descriptor = _libc.memfd_create(b"linkgauge", _MFD_CLOEXEC)
+            if descriptor < 0:
+                raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+            os.ftruncate(descriptor, size_bytes)
+            return HostBuffer(size_bytes, descriptor, mmap.MAP_SHARED)
         except OSError as error:
             raise WorkError(
                 f"cannot allocate {size_bytes:,} bytes of host memory: {error.strerror}"
             ) from error
-        if size_bytes >= _HUGE_PAGE_BYTES:
-            with suppress(OSError):  # a kernel without huge pages
-                memory.madvise(mmap.MADV_HUGEPAGE)
-        return HostBuffer(memory, descriptor)
 
     @staticmethod
-    def attach(handle: str, size_bytes: int) -> "HostBuffer":
+    def attach(handle: Handle, size_bytes: int) -> "HostBuffer":
         try:
-            descriptor = os.open(handle, os.O_RDWR)
+            descriptor = os.open(handle[0], os.O_RDWR)
         except OSError as error:
             raise WorkError(
-                f"cannot map another rank's memory through {handle}: {error.strerror}. "
+                f"cannot map another rank's memory through {handle[0]}: {error.strerror}. "
                 "The ranks of a node must share a user and a process namespace"
             ) from error
-        try:
-            # Populated now, so that no page fault is timed.
-            flags = mmap.MAP_SHARED | mmap.MAP_POPULATE
-            return HostBuffer(mmap.mmap(descriptor, size_bytes, flags=flags))
-        finally:
-            os.close(descriptor)
+        # Populated now, so that no page fault is timed.
+        return HostBuffer(size_bytes, descriptor, mmap.MAP_SHARED | mmap.MAP_POPULATE)
 
     def bind(self, numa_node: int) -> bool:
         """Have the pages made on that node. False where the system forbids it, as Docker does."""
@@ -91,11 +95,41 @@ class HostBuffer:
                 return offset + int(np.argmax(self.data[offset : offset + piece.size] != piece))
         return None
 
-    def export(self) -> str:
-        return f"/proc/{os.getpid()}/fd/{self._descriptor}"
+    def export(self) -> Handle:
+        return f"/proc/{os.getpid()}/fd/{self._descriptor}", self._name
 
     def close(self) -> None:
+        if self.on_close is not None:
+            self.on_close(self)
+            return
         # The mapping goes with its last view, so that nothing can be left pointing into it.
-        del self.data, self._memory
+        del self.data
         if self._descriptor is not None:
             os.close(self._descriptor)
+
+
+class Spares:
+    """Small buffers, kept for the next step: mapping one takes far longer than using it."""
+
+    def __init__(self) -> None:
+        self._kept: dict[Hashable, list[HostBuffer]] = {}
+        self._count = 0
+
+    def take(self, key: Hashable, make: Callable[[], HostBuffer]) -> HostBuffer:
+        """A buffer that was made for the same key and has been closed, or else a new one."""
+        if kept := self._kept.get(key):
+            self._count -= 1
+            return kept.pop()
+        buffer = make()
+        if buffer.size_bytes <= _SPARE_BYTES:
+            buffer.on_close = partial(self._keep, key)
+        return buffer
+
+    def _keep(self, key: Hashable, buffer: HostBuffer) -> None:
+        while self._count >= _MOST_SPARES:
+            for oldest in self._kept.pop(next(iter(self._kept))):
+                oldest.on_close = None
+                oldest.close()
+                self._count -= 1
+        self._kept.setdefault(key, []).append(buffer)
+        self._count += 1

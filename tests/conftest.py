@@ -1,0 +1,100 @@
+import importlib.util
+import os
+import shutil
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from tests.support import ROOT, Command
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+# Commands run in other folders, and find the environment's mpiexec and this checkout.
+os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.getenv("PYTHONPATH")]))
+os.environ.pop("RAY_ADDRESS", None)
+os.environ |= {
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_rmaps_base_oversubscribe": "1",
+    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+}
+
+
+@cache
+def lacks(marker):
+    if marker == "gpu":
+        probe = "import cupy; assert cupy.cuda.runtime.getDeviceCount()"
+        found = subprocess.run([sys.executable, "-c", probe], capture_output=True, check=False)
+        return found.returncode != 0
+    if marker == "mpi":
+        return not (shutil.which("mpiexec") and importlib.util.find_spec("mpi4py"))
+    if marker == "slurm":
+        return os.geteuid() != 0 or not all(map(shutil.which, ("slurmctld", "munged", "ip")))
+    return not importlib.util.find_spec(marker)
+
+
+def pytest_runtest_setup(item):
+    for marker in ("gpu", "mpi", "ray", "slurm"):
+        if item.get_closest_marker(marker) and lacks(marker):
+            if marker != "gpu" and os.environ.get("CI"):
+                pytest.fail(f"CI must have {marker}")
+            pytest.skip(f"no {marker} here")
+
+
+@pytest.fixture
+def start(tmp_path):
+    """Starts `linkgauge ARGUMENTS`, and ends what is left of it after the test."""
+    commands = []
+
+    def start_command(*arguments, **options):
+        commands.append(Command(tmp_path, *arguments, **options))
+        return commands[-1]
+
+    yield start_command
+    for command in commands:
+        command.kill()
+
+
+@pytest.fixture
+def cli(start):
+    return lambda *arguments, **options: start(*arguments, **options).finish()
+
+
+@pytest.fixture
+def start_plan(tmp_path, start):
+    """Starts a plan, on CPUs unless `gpus` is given. `dispatch` brings its own launcher."""
+
+    def start_text(text, *arguments, gpus="none", ranks=None, dispatch=None, out="run", **options):
+        (tmp_path / "plan.yaml").write_text(text)
+        if dispatch == "mpi":
+            options["launcher"] = ["mpiexec", "-n", str(ranks or 2)]
+        else:
+            arguments += ("--ranks", ranks) if ranks else ()
+            arguments += ("--dispatch", dispatch) if dispatch else ()
+        command = start("run", "plan.yaml", "-o", out, "--gpus", gpus, *arguments, **options)
+        command.directory = tmp_path / out
+        return command
+
+    return start_text
+
+
+@pytest.fixture
+def run_plan(start_plan):
+    return lambda *arguments, **options: start_plan(*arguments, **options).finish()
+
+
+@pytest.fixture(
+    params=[
+        "local",
+        pytest.param("mpi", marks=pytest.mark.mpi),
+        pytest.param("ray", marks=pytest.mark.ray),
+    ]
+)
+def dispatch(request):
+    return request.param

@@ -1,0 +1,255 @@
+"""On a real GPU. One is enough: it stands for several where a test needs that."""
+
+import ctypes
+import subprocess
+from contextlib import ExitStack, closing
+
+import numpy as np
+import pytest
+
+from linkgauge.workers.content import Content
+from linkgauge.workers.ops import Device, Gemm, Transfer
+from tests.support import GIB, MIB
+
+pytestmark = pytest.mark.gpu
+
+G0 = Device(0, "G", 0)
+
+
+@pytest.fixture(scope="module")
+def backend():
+    from linkgauge.workers.backends.cuda.backend import CudaBackend
+
+    return CudaBackend(0)
+
+
+@pytest.fixture
+def resources():
+    with ExitStack() as stack:
+        yield stack
+
+
+def download(buffer):
+    from cupy.cuda import runtime
+
+    data = np.empty(buffer.size_bytes, np.uint8)
+    runtime.memcpy(data.ctypes.data, buffer.address, data.size, runtime.memcpyDeviceToHost)
+    return data
+
+
+def flip(buffer, offset):
+    from cupy.cuda import runtime
+
+    byte = ctypes.c_uint8()
+    runtime.memcpy(ctypes.addressof(byte), buffer.address + offset, 1, runtime.memcpyDeviceToHost)
+    runtime.memset(buffer.address + offset, byte.value ^ 0x10, 1)
+    runtime.deviceSynchronize()
+
+
+def run_once(work):
+    work.lane.gpu.use(work.lane.stream)
+    work.lane.launch()
+    work.lane.stream.synchronize()
+
+
+def allocate(backend, resources, size):
+    return resources.enter_context(closing(backend.allocate(size)))
+
+
+@pytest.mark.parametrize("sources", [0, 1, 3])
+@pytest.mark.parametrize("size", [1, 4, 4099, MIB + 6])
+def test_gpu_and_host_agree_on_the_content(backend, resources, sources, size):
+    content = Content.of(0xFFFFFFFE, sources)
+    buffer = allocate(backend, resources, size)
+    buffer.fill(content)
+    expected = np.concatenate([piece.copy() for _, piece in content.rows(size)])
+    assert np.array_equal(download(buffer), expected)
+
+
+@pytest.mark.parametrize("offset", [0, 5, 2 * MIB + 3, 3 * MIB + 2])
+def test_one_flipped_byte_is_found_at_its_offset(backend, resources, offset):
+    content = Content.of(7, 1)
+    buffer = allocate(backend, resources, 3 * MIB + 3)
+    buffer.fill(content)
+    assert buffer.first_mismatch(content) is None
+    flip(buffer, offset)
+    assert buffer.first_mismatch(content) == offset
+
+
+@pytest.mark.parametrize("blocks", [None, 1, 7])
+@pytest.mark.parametrize("size", [1, 4, 15, 31, 8191, MIB + 13, 9 * MIB + 4])
+def test_a_kernel_copies_every_byte_and_no_more(backend, resources, size, blocks):
+    content = Content.of(size, 1)
+    source, destination = (
+        allocate(backend, resources, size),
+        allocate(backend, resources, size + 64),
+    )
+    source.fill(content)
+    destination.poison()
+    op = Transfer((G0,), "kernel", G0, (G0,), size, blocks)
+    run_once(backend.transfer(op, [source], [destination], content, resources))
+    written = download(destination)
+    assert np.array_equal(written[:size], download(source))
+    assert set(written[size:]) == {0xFF}
+
+
+def test_a_kernel_sums_its_sources_into_every_destination(backend, resources):
+    size, content = MIB + 12, Content.of(3, 3)
+    buffers = [allocate(backend, resources, size) for _ in range(5)]
+    for position in range(3):
+        buffers[position].fill(content.source(position))
+    op = Transfer((G0,) * 3, "kernel", G0, (G0,) * 2, size, 4)
+    run_once(backend.transfer(op, buffers[:3], buffers[3:], content, resources))
+    a, b, c, first, second = (download(buffer).view(np.float32) for buffer in buffers)
+    assert np.array_equal(first, a + b + c)
+    assert np.array_equal(second, first)
+
+
+@pytest.mark.parametrize("offset", [17, MIB + 2])
+def test_a_read_notices_a_flipped_byte(backend, resources, offset):
+    size, content = MIB + 3, Content.of(9, 1)
+    source = allocate(backend, resources, size)
+    source.fill(content)
+    work = backend.transfer(
+        Transfer((G0,), "kernel", G0, (), size), [source], [], content, resources
+    )
+    assert work.verify() is not None  # nothing has been read yet
+    run_once(work)
+    assert work.verify() is None
+    flip(source, offset)
+    run_once(work)
+    assert "sums to" in work.verify()
+
+
+@pytest.mark.parametrize("dtype", ["fp64", "fp32", "tf32", "fp16", "bf16"])
+def test_a_gemm_is_checked_against_a_reference(backend, resources, monkeypatch, dtype):
+    made = []
+    real = backend.allocate
+    monkeypatch.setattr(backend, "allocate", lambda size: made.append(real(size)) or made[-1])
+    work = backend.gemm(Gemm(G0, 300, 200, 1000, dtype), 5, resources)
+    assert work.verify() is not None  # still poison
+    run_once(work)
+    assert work.verify() is None
+    assert len(np.unique(download(made[0]).view(np.uint16))) > 1000
+    made[2].fill(Content((), fill_byte=0))
+    assert "is wrong" in work.verify()
+
+
+def test_quick_measures_every_pattern(cli):
+    run = cli("run", "quick", "-o", "run", "--gpus", "0").expect(0)
+    rows = run.rows()
+    assert {row["status"] for row in rows} == {"ok"}
+    assert len({row["pattern"] for row in rows}) == 4
+    assert {row["path"] for row in rows if row["op"] == "transfer"} == {"host"}
+    for row in run.rows(condition="concurrent"):
+        assert row["overlap"] > 0.9
+        alone = run.rows(condition="alone", description=row["description"])[0]
+        assert row["slowdown"] == pytest.approx(row["seconds"] / alone["seconds"])
+    smi = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
+    (device,) = run.rows("devices", device="R0G0")
+    assert device["uuid"] in subprocess.check_output(smi, text=True).split()
+    gemm_step = run.rows(op="gemm", condition="alone")[0]["step_id"]
+    watts = [row["value"] for row in run.rows("counters", metric="gpu_power", step_id=gemm_step)]
+    idle = run.rows("counters", metric="gpu_power", device="R0G0")[0]["value"]
+    assert max(watts) > 1.5 * idle
+
+
+def test_one_gpu_stands_for_four(run_plan):
+    plan = """
+    defaults: {size: 32MiB}
+    tests:
+      - {pattern: all_to_all, mode: [copy, read, write]}
+      - {name: dma, pattern: all_to_all, executor: dma}
+      - {pattern: remote_write}
+      - {pattern: parallel_copy, max_peers: 1}
+      - {pattern: gemm_interference, settle: 0.1, duration: 0.1, gemm: {m: 2048, dtype: bf16}}
+    """
+    run = run_plan(plan, gpus="0,0,0,0").expect(0)
+    rows = run.rows()
+    assert len(rows) == 3 * 12 + 12 + 12 + 3 + 2 * (4 + 12)
+    assert all(row["status"] == "ok" and "shared_gpu" in row["flags"] for row in rows)
+    assert {row["path"] for row in run.rows(op="transfer")} == {"peer"}
+
+
+@pytest.mark.parametrize("dispatch", ["local", pytest.param("mpi", marks=pytest.mark.mpi)])
+def test_ranks_reach_each_other_over_ipc_and_shm(run_plan, dispatch):
+    plan = """
+    defaults: {size: [5, 16777219]}
+    tests:
+      - {name: ipc, pattern: all_to_all, mode: [copy, read, write]}
+      - {name: dma, pattern: all_to_all, executor: dma}
+      - name: shm
+        pattern: transfers
+        transfers: [R0G0->R0G0->R1C0, R1C0->R0D0->R0G0, R1G0->R1D0->R0C0]
+    """
+    run = run_plan(plan, gpus="0,0", ranks=2, dispatch=dispatch).expect(0)
+    assert {row["status"] for row in run.rows()} == {"ok"}
+    assert {(row["test"], row["path"]) for row in run.rows()} == {
+        ("ipc", "ipc"),
+        ("dma", "ipc"),
+        ("shm", "shm"),
+    }
+
+
+def test_sizes_past_32_bits_are_moved_whole(run_plan):
+    plan = f"""
+    defaults: {{size: [{2**31 + 4}, {2**32 + 7}], warmups: 0, iterations: 1}}
+    tests:
+      - pattern: transfers
+        transfers: [[R0G0->R0G0->R0G0], [R0G0->R0D0->R1G0], [R0G0->R0G0->N], [N->R0G0->R1G0],
+                    [R0G0->R0G0->R0C0]]
+    """
+    rows = run_plan(plan, gpus="0,0", ranks=2).expect(0).rows(status="ok")
+    assert sorted(row["size_bytes"] for row in rows) == [2**31 + 4] * 5 + [2**32 + 7] * 5
+
+
+def test_device_times_add_up_to_the_hosts_window(run_plan):
+    plan = "tests: [{pattern: transfers, transfers: G0->G0->G0, size: 1GiB, duration: 1s}]"
+    run = run_plan(plan, gpus="0").expect(0)
+    (row,) = run.rows()
+    total_s = sum(item["seconds"] for item in run.rows("iterations"))
+    assert 1.0 <= (row["end_ns"] - row["start_ns"]) / 1e9 < 1.1
+    assert total_s == pytest.approx((row["end_ns"] - row["start_ns"]) / 1e9, rel=0.02)
+    ticks = [item["time_ns"] for item in run.rows("counters", step_id=row["step_id"])]
+    assert min(ticks) - 25e6 < row["start_ns"]
+    assert row["end_ns"] < max(ticks) + 25e6
+    assert row["gb_per_s"] == pytest.approx(GIB / row["seconds"] / 1e9)
+    assert "fits_in_cache" not in row["flags"]
+
+
+def test_many_short_iterations_pass_the_gate(run_plan):
+    plan = "tests: [{pattern: all_to_all, size: 4KiB, iterations: 3000}]"
+    rows = run_plan(plan, gpus="0,0,0,0").expect(0).rows()
+    assert [row["iterations"] for row in rows] == [3000] * 12
+    assert all("fits_in_cache" in row["flags"] for row in rows)
+
+
+def test_work_that_is_forced_to_take_turns_has_no_slowdown(run_plan):
+    plan = """
+    tests:
+      - pattern: gemm_interference
+        settle: 0.1s
+        traffic: {pattern: transfers, transfers: G0->G0->G0}
+    """
+    run = run_plan(plan, gpus="0", env={"CUDA_DEVICE_MAX_CONNECTIONS": "1"}).expect(0)
+    rows = run.rows(condition="concurrent")
+    assert len(rows) == 2
+    assert all("not_overlapped" in row["flags"] and row["slowdown"] is None for row in rows)
+
+
+def test_a_size_beyond_the_gpu_is_refused(run_plan):
+    run = run_plan("tests: [{pattern: transfers, transfers: G0->G0->G0, size: 1TiB}]", gpus="0")
+    assert "needs 2,199,023,255,552 bytes" in run.expect(2).stderr
+
+
+def test_a_gpu_run_needs_no_home(run_plan):
+    plan = "tests: [{pattern: transfers, transfers: G0->G0->G0, size: 1MiB}]"
+    run = run_plan(plan, gpus="0", env={"HOME": "/proc/none"}).expect(0)
+    assert run.rows()[0]["status"] == "ok"
+
+
+def test_doctor_names_the_gpu(cli):
+    model = subprocess.check_output(["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"])
+    output = cli("doctor").expect(0).stdout
+    assert f"G0: {model.decode().splitlines()[0]}" in output
+    assert "gpu_power" in output

@@ -1,0 +1,46 @@
+"""Frames over a socket. multiprocessing's connections do the same at three times the cost."""
+
+import select
+import socket
+from collections.abc import Sequence
+
+_LENGTH_BYTES = 4
+_READ_BYTES = 1 << 16
+
+
+class Channel:
+    """Requests and replies alternate, so one frame at most is on its way in each direction."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        self._socket = connection
+
+    def fileno(self) -> int:
+        return self._socket.fileno()
+
+    def send(self, frame: bytes) -> None:
+        self._socket.sendall(len(frame).to_bytes(_LENGTH_BYTES, "little") + frame)
+
+    def receive(self) -> bytes:
+        """Raises `OSError` once the other end has gone."""
+        data = bytearray()
+        missing = _LENGTH_BYTES
+        while missing > 0:
+            if not (piece := self._socket.recv(max(missing, _READ_BYTES))):
+                raise ConnectionResetError("the other end hung up")
+            data += piece
+            missing = _LENGTH_BYTES + int.from_bytes(data[:_LENGTH_BYTES], "little") - len(data)
+        return bytes(data[_LENGTH_BYTES:])
+
+    def close(self) -> None:
+        self._socket.close()
+
+
+def readable(channels: Sequence[Channel], timeout_s: float) -> list[Channel]:
+    """Wait until one has a frame or has ended."""
+    if timeout_s < 1e-3 and all(channel.fileno() < 1024 for channel in channels):
+        return select.select(channels, [], [], timeout_s)[0]  # poll would round up to 1 ms
+    poller = select.poll()
+    for channel in channels:
+        poller.register(channel, select.POLLIN)
+    ready = {descriptor for descriptor, _ in poller.poll(timeout_s * 1e3)}
+    return [channel for channel in channels if channel.fileno() in ready]
