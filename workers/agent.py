@@ -69,6 +69,7 @@ class Agent:
         return encode(Failure("timeout", f"the {role} did not finish before the deadline"))
 
     def close(self) -> None:
+        self._open = self._reply = None
         while self._children:
             self._children.popitem()[1].end()
 

@@ -25,6 +25,8 @@ class Item(Model):
 
 
 def _as_items(value: Any) -> Any:
+    if value == []:
+        raise ValueError("the list is empty")
     return [
         item if isinstance(item, dict) else {"transfer": item} for item in fields.as_list(value)
     ]

@@ -63,6 +63,11 @@ def validate(model: type[M], node: Node, mistakes: list[Mistake]) -> M | None:
         return None
 
 
+def as_entry(node: Node) -> Node:
+    """A pattern's name alone is short for `{pattern: name}`."""
+    return node if isinstance(node.value, dict) else node.holding({"pattern": node})
+
+
 def merge(base: Keys, over: Keys) -> dict[str, Node]:
     """Mappings such as `gemm` merge key by key."""
     merged = dict(base)
@@ -84,18 +89,12 @@ def _points(
 
 
 def _pattern_axes(entry: Node) -> list[sweep.Axis]:
-    paths = (("pattern",), ("traffic",), ("traffic", "pattern"))
-    nodes: list[Any] = []
-    for path in paths:
-        node: Any = entry
-        for key in path:
-            node = node.value.get(key) if node and isinstance(node.value, dict) else None
-        nodes.append(node)
-    return [
-        sweep.Axis(path, node.value)
-        for path, node in zip(paths, nodes, strict=True)
-        if node and isinstance(node.value, list) and node.value
-    ]
+    axes = []
+    for path in (("pattern",), ("traffic",), ("traffic", "pattern")):
+        node, parent = entry.find(path), entry.find(path[:-1])
+        if node is not parent and isinstance(node.value, list) and node.value:
+            axes.append(sweep.Axis(path, node.value))
+    return axes
 
 
 def _complete(
@@ -120,9 +119,7 @@ def _complete(
     keys["pattern"] = named.holding(pattern)
     if "traffic" in fields:
         # The traffic inherits from its test as a test does from the defaults.
-        traffic = keys.get("traffic", entry.holding({}))
-        if not isinstance(traffic.value, dict):
-            traffic = traffic.holding({"pattern": traffic})
+        traffic = as_entry(keys.get("traffic", entry.holding({})))
         assert isinstance(traffic.value, dict)
         traffic = traffic.holding({"pattern": traffic.holding(DEFAULT_TRAFFIC)} | traffic.value)
         inherited = {k: v for k, v in merge(defaults, keys).items() if k not in fields}

@@ -119,10 +119,7 @@ def _entries(root: Node, mistakes: list[Mistake]) -> list[Node]:
         message = 'tests: a list of tests belongs here, each starting with "- pattern: ...".'
         mistakes.append(Mistake(tests.place, message))
         return []
-    return [
-        node if isinstance(node.value, dict) else node.holding({"pattern": node})
-        for node in tests.value
-    ]
+    return list(map(entry.as_entry, tests.value))
 
 
 def _tests(

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from linkgauge.orchestrator.errors import Mistake, Place, PlanError, suggest
 from linkgauge.orchestrator.plan.document import Node, parse
-from linkgauge.orchestrator.plan.entry import merge
+from linkgauge.orchestrator.plan.entry import as_entry, merge
 
 _PLAN_KEYS = ("name", "defaults", "counters")
 
@@ -54,12 +54,12 @@ def _set_in_test(
     if tests is None or not isinstance(tests.value, list):
         return {}
     entries, names, found = [], [], False
-    for position, entry in enumerate(tests.value):
-        if isinstance(entry.value, dict):
-            name = entry.find(["name" if "name" in entry.value else "pattern"]).value
-            names.append(name if isinstance(name, str) else str(position))
-            if path[0] in (name, str(position)):
-                entry, found = entry.holding(merge(entry.value, _nest(path[1:], value))), True
+    for position, entry in enumerate(map(as_entry, tests.value)):
+        assert isinstance(entry.value, dict)
+        name = entry.find(["name" if "name" in entry.value else "pattern"]).value
+        names.append(name if isinstance(name, str) else str(position))
+        if path[0] in (name, str(position)):
+            entry, found = entry.holding(merge(entry.value, _nest(path[1:], value))), True
         entries.append(entry)
     if not found:
         message = f'the plan has no test "{path[0]}". {suggest(path[0], names)}'

@@ -1,0 +1,34 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+# The CuPy extra that matches the NVIDIA driver, if there is a GPU.
+CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Z ]* Version: *\([0-9]*\).*/\1/p' | head -n 1)
+GPU_EXTRA := $(if $(CUDA),$(if $(filter 12,$(CUDA)),cuda12,cuda13))
+comma := ,
+extras = $(if $(strip $1$(GPU_EXTRA)),[$1$(if $(and $1,$(GPU_EXTRA)),$(comma))$(GPU_EXTRA)])
+
+.PHONY: quick test lint
+
+quick: $(VENV)/has-linkgauge
+	$(BIN)/linkgauge run quick
+
+test: $(VENV)/has-test
+	$(BIN)/python -m pytest $(PYTEST_ARGS)
+
+lint: $(VENV)/has-test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/has-linkgauge: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --editable ".$(call extras,)"
+	touch $@
+
+# The tests bring their own MPI, so that they do not depend on the machine's.
+$(VENV)/has-test: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --editable ".$(call extras,test$(comma)lint)" mpich
+	touch $@

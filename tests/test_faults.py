@@ -1,0 +1,144 @@
+"""Real signals and real damage, during real runs."""
+
+import os
+import re
+import signal
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from tests.support import wait_until
+
+AROUND = """
+defaults: {{size: 1MiB}}
+tests:
+  - {{name: before, pattern: all_to_all, duration: 0.3s}}
+  - {{name: middle, {}}}
+  - {{name: after, pattern: all_to_all}}
+"""
+LONG = AROUND.format("pattern: all_to_all, size: 64MiB, duration: 100s")
+
+
+def statuses(run):
+    return {(row["test"], row["status"]) for row in run.rows()}
+
+
+def shared_buffers(command, size):
+    """Open files of the memory that a worker lends, and the executor maps."""
+    found = []
+    for worker in command.processes("linkgauge.workers.worker"):
+        for path in Path(f"/proc/{worker.pid}/fd").iterdir():
+            with suppress(OSError):
+                if "memfd:linkgauge" in str(path.readlink()) and path.stat().st_size == size:
+                    found.append((worker, path))
+    return found
+
+
+def when_both_map(command, size):
+    def both():
+        found = shared_buffers(command, size)
+        return found if len({worker for worker, _ in found}) == 2 else None
+
+    return command.wait_for(both)
+
+
+def test_one_flipped_byte_gives_a_corrupt_row_with_its_offset(start_plan):
+    test = "pattern: transfers, transfers: R1C0->R0C0->R0C0, size: 3000001, duration: 3s"
+    command = start_plan(AROUND.format(test))
+    with when_both_map(command, 3000001)[0][1].open("r+b", buffering=0) as source:
+        byte = os.pread(source.fileno(), 1, 1234567)[0]
+        os.pwrite(source.fileno(), bytes([byte ^ 1]), 1234567)
+    run = command.finish().expect(1)
+    assert statuses(run) == {("before", "ok"), ("middle", "corrupt"), ("after", "ok")}
+    (row,) = run.rows(test="middle")
+    assert "R0C0 at byte offset 1234567 " in row["reason"]
+    assert row["gb_per_s"] is None
+    assert row["reason"] in run.stdout
+
+
+def test_a_worker_that_dies_costs_one_step(start_plan):
+    command = start_plan(AROUND.format("pattern: all_to_all, size: 3000001, duration: 2s"))
+    when_both_map(command, 3000001)[0][0].kill()
+    run = command.finish().expect(1)
+    assert statuses(run) == {("before", "ok"), ("middle", "failed"), ("after", "ok")}
+    assert any(
+        re.search(rf"on {os.uname().nodename}, in phase .*: the worker was killed", row["reason"])
+        for row in run.rows(test="middle")
+    )
+
+
+def test_a_worker_that_hangs_costs_one_step(start_plan):
+    test = "pattern: all_to_all, size: 3000001, duration: 2s, timeout: 4s"
+    command = start_plan(AROUND.format(test))
+    when_both_map(command, 3000001)[0][0].suspend()
+    run = command.finish().expect(1)
+    assert statuses(run) == {("before", "ok"), ("middle", "timeout"), ("after", "ok")}
+    assert "timeout: 4 s" in run.rows(test="middle")[0]["reason"]
+    assert command.processes() == []
+
+
+def test_a_sampler_that_dies_costs_only_its_samples(start_plan):
+    command = start_plan(AROUND.format("pattern: all_to_all, duration: 1s"))
+    command.wait_for_test("middle")
+    (sampler,) = command.processes("linkgauge.workers.counters.sampler")
+    sampler.kill()
+    run = command.finish().expect(0)
+    assert "no more counters" in run.manifest["warnings"][0]
+    assert run.rows("counters")
+
+
+def test_ctrl_c_keeps_finished_steps_and_stops_every_process(start_plan, dispatch):
+    shared_before = set(Path("/dev/shm").iterdir())
+    command = start_plan(LONG, dispatch=dispatch)
+    command.wait_for_test("middle")
+    if dispatch == "mpi":  # as srun and MPICH's mpiexec pass it on
+        for rank in command.processes("-m linkgauge run"):
+            if rank.pid != command.process.pid:
+                rank.send_signal(signal.SIGINT)
+    else:
+        os.killpg(command.process.pid, signal.SIGINT)
+    run = command.finish(60).expect(3)
+    assert command.processes() == []
+    assert set(Path("/dev/shm").iterdir()) <= shared_before
+    assert statuses(run) == {("before", "ok")}
+    assert run.manifest["status"] == "stopped"
+    assert "Only 1 of 3 steps finished: interrupted" in run.stdout
+
+
+def test_sigterm_stops_a_run_in_the_same_way(start_plan):
+    command = start_plan(LONG)
+    command.wait_for_test("middle")
+    for process in command.processes("python"):  # as Slurm sends it
+        process.terminate()
+    assert statuses(command.finish(60).expect(3)) == {("before", "ok")}
+
+
+def test_a_killed_driver_leaves_a_run_that_opens_and_no_process(start_plan, cli):
+    command = start_plan(LONG.replace("0.3s", "2.5s"))
+    command.wait_for_test("middle")
+    command.process.kill()
+    run = command.finish()
+    wait_until(lambda: not command.processes())
+    assert statuses(run) == {("before", "ok")}
+    assert "was killed" in cli("show", "run").expect(0).stdout
+
+
+def test_an_agent_that_dies_is_named(start_plan):
+    command = start_plan(LONG)
+    command.wait_for_test("middle")
+    command.processes("linkgauge.workers.agent")[0].kill()
+    run = command.finish(60).expect(3)
+    assert re.search(r"the agent of rank \d on \S+ died", run.stderr)
+    assert statuses(run) == {("before", "ok")}
+
+
+@pytest.mark.parametrize("dispatch", ["local", pytest.param("ray", marks=pytest.mark.ray)])
+def test_of_two_runs_on_a_host_each_stops_only_its_own(start_plan, run_plan, dispatch):
+    first = start_plan(LONG, dispatch=dispatch, out="first")
+    first.wait_for_test("middle")
+    workers = first.processes("linkgauge.workers")
+    run_plan("tests: [{pattern: a2a, size: 4KiB}]", dispatch=dispatch).expect(0)
+    assert first.processes("linkgauge.workers") == workers
+    first.process.send_signal(signal.SIGINT)
+    first.finish(60).expect(3)
