@@ -89,12 +89,19 @@ def _points(
 
 
 def _pattern_axes(entry: Node) -> list[sweep.Axis]:
-    axes = []
-    for path in (("pattern",), ("traffic",), ("traffic", "pattern")):
-        node, parent = entry.find(path), entry.find(path[:-1])
-        if node is not parent and isinstance(node.value, list) and node.value:
-            axes.append(sweep.Axis(path, node.value))
-    return axes
+    assert isinstance(entry.value, dict)
+    traffic = entry.value.get("traffic")
+    inner = traffic.value.get("pattern") if traffic and isinstance(traffic.value, dict) else None
+    nodes = {
+        ("pattern",): entry.value["pattern"],
+        ("traffic",): traffic,
+        ("traffic", "pattern"): inner,
+    }
+    return [
+        sweep.Axis(path, node.value)
+        for path, node in nodes.items()
+        if node and isinstance(node.value, list) and node.value
+    ]
 
 
 def _complete(
