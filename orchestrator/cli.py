@@ -49,12 +49,6 @@ def _plan_options(command: F) -> F:
     decorators = [
         click.argument("source", metavar="PLAN"),
         click.option(
-            "--ranks",
-            type=click.IntRange(1, 1_000_000),
-            metavar="N",
-            help="How many ranks. By default one a node, or two on a lone machine without a GPU.",
-        ),
-        click.option(
             "--gpus",
             callback=_parse_gpus,
             metavar="0,1",
@@ -71,6 +65,21 @@ def _plan_options(command: F) -> F:
     for decorator in reversed(decorators):
         command = decorator(command)
     return command
+
+
+_ranks_option = click.option(
+    "--ranks",
+    type=click.IntRange(1, 1_000_000),
+    metavar="N",
+    help="How many ranks. By default one a node, or two on a lone machine without a GPU.",
+)
+_output_option = click.option(
+    "-o",
+    "--output",
+    type=click.Path(path_type=Path),
+    metavar="DIR",
+    help="The run directory. By default a new one in runs/.",
+)
 
 
 def _one_form(**chosen: bool) -> str:
@@ -90,7 +99,7 @@ def main() -> None:
     \b
     Exit codes:
       0  all is well
-      1  it ran to the end, but an op failed or nothing was measured
+      1  it ran to the end, but an op or a check failed, or nothing was measured
       2  bad input; nothing ran
       3  stopped early; finished steps are kept
     """
@@ -98,13 +107,8 @@ def main() -> None:
 
 @main.command()
 @_plan_options
-@click.option(
-    "-o",
-    "--output",
-    type=click.Path(path_type=Path),
-    metavar="DIR",
-    help="The run directory. By default a new one in runs/.",
-)
+@_ranks_option
+@_output_option
 @click.option(
     "--dispatch",
     type=click.Choice(["auto", "local", "mpi", "ray"], case_sensitive=False),
@@ -139,6 +143,7 @@ def run(
 
 @main.command()
 @_plan_options
+@_ranks_option
 @click.option(
     "--hosts", type=click.IntRange(1, 100_000), metavar="N", help="Describe a cluster of N hosts."
 )
@@ -177,6 +182,59 @@ def show(directory: Path, csv: bool, json: bool) -> None:
     from linkgauge.orchestrator import commands
 
     commands.show(directory, _one_form(csv=csv, json=json))
+
+
+@main.command()
+@click.argument("directory", metavar="DIR", type=click.Path(path_type=Path))
+@click.option("--json", is_flag=True, help="Print JSON.")
+def check(directory: Path, json: bool) -> None:
+    """Name what is slow or broken in the run in DIR. Exits 1 if anything is."""
+    from linkgauge.orchestrator import commands
+
+    sys.exit(commands.check(directory, _one_form(json=json)))
+
+
+@main.command()
+@_plan_options
+@click.argument("sbatch_args", metavar="[-- SBATCH_ARGS]", nargs=-1, type=click.UNPROCESSED)
+@click.option("--nodes", "-N", type=click.IntRange(1), required=True, metavar="N", help="How many.")
+@click.option(
+    "--ranks-per-node",
+    type=click.IntRange(1),
+    default=1,
+    metavar="N",
+    help="By default one, which drives all of its node's GPUs.",
+)
+@click.option("--gpus-per-node", type=click.IntRange(1), metavar="N", help="GPUs to ask Slurm for.")
+@_output_option
+@click.option(
+    "--dispatch",
+    type=click.Choice(["mpi", "ray"], case_sensitive=False),
+    default="mpi",
+    help="How ranks start. mpi by default.",
+)
+@click.option("--wait", is_flag=True, help="Wait for the job, print its log and exit as it did.")
+@click.option("--dry-run", is_flag=True, help="Print the batch script, and submit nothing.")
+def submit(
+    source: str,
+    gpus: tuple[int, ...] | None,
+    settings: tuple[str, ...],
+    sbatch_args: tuple[str, ...],
+    nodes: int,
+    ranks_per_node: int,
+    gpus_per_node: int | None,
+    output: Path | None,
+    dispatch: str,
+    wait: bool,
+    dry_run: bool,
+) -> None:
+    """Write a Slurm batch script for PLAN, and submit it."""
+    from linkgauge.orchestrator import commands
+    from linkgauge.orchestrator.slurm import Job
+
+    job = Job(nodes, ranks_per_node, gpus_per_node, gpus, dispatch, sbatch_args)
+    form = "dry_run" if dry_run else "wait" if wait else "text"
+    sys.exit(commands.submit(source, settings, output, job, form))
 
 
 @main.command()

@@ -1,15 +1,16 @@
 """The ranks of a run and the devices that each owns."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from linkgauge.workers.inventory import Gpu, Inventory, NumaNode
+from linkgauge.workers.inventory import Gpu, Inventory, MpiSupport, NumaNode
 from linkgauge.workers.ops import Device
 
 Scope = Literal["node", "cluster"]
+Memory = Literal["gpu", "host"]
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,9 @@ class Rank:
 
 
 class Cluster:
-    def __init__(self, ranks: Sequence[Rank]) -> None:
+    def __init__(self, ranks: Sequence[Rank], mpi: MpiSupport | None = None) -> None:
+        self.mpi = mpi
+        """None unless the ranks are MPI's."""
         self.ranks = tuple(ranks)
         self.hosts: dict[str, list[Rank]] = {}
         for rank in ranks:
@@ -67,18 +70,18 @@ class Cluster:
     def is_shared_gpu(self, device: Device) -> bool:
         return device.is_gpu and self._listings[self.identity(device)] > 1
 
-    def groups(self, scope: Scope | None) -> list[list[Device]]:
+    def groups(self, scope: Scope | None, memory: Memory | None) -> list[list[Device]]:
         """The sets of devices over which a pattern ranges by default, all at once."""
         if scope != "cluster":
-            by_node = [list(_default_devices(ranks)) for ranks in self.hosts.values()]
+            by_node = [_default_devices(ranks, memory) for ranks in self.hosts.values()]
             if scope == "node" or all(len(devices) > 1 for devices in by_node):
-                return by_node
-        return [list(_default_devices(self.ranks))]
+                return [devices for devices in by_node if devices]
+        return [_default_devices(self.ranks, memory)]
 
 
-def _default_devices(ranks: Sequence[Rank]) -> Iterator[Device]:
+def _default_devices(ranks: Sequence[Rank], memory: Memory | None) -> list[Device]:
     """The GPUs. With fewer than two, each rank's host memory joins them."""
-    gpus = [device for rank in ranks for device in rank.gpu_devices]
-    yield from gpus
-    if len(gpus) < 2:
-        yield from (Device(rank.index, "C", rank.home_node) for rank in ranks)
+    gpus = [device for rank in ranks for device in rank.gpu_devices if memory != "host"]
+    if len(gpus) > 1 or memory == "gpu":
+        return gpus
+    return gpus + [Device(rank.index, "C", rank.home_node) for rank in ranks]

@@ -4,10 +4,11 @@ import json
 import sys
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
-from linkgauge.orchestrator import roster
+from linkgauge.orchestrator import roster, slurm
+from linkgauge.orchestrator.check import verdict as verdicts
 from linkgauge.orchestrator.dispatch.base import Dispatcher
 from linkgauge.orchestrator.dispatch.local import LocalDispatcher
 from linkgauge.orchestrator.driver import loop
@@ -19,14 +20,15 @@ from linkgauge.orchestrator.errors import Stopped
 from linkgauge.orchestrator.plan.loader import load_plan
 from linkgauge.orchestrator.plan.model import Counters
 from linkgauge.orchestrator.planner.outline import outline
-from linkgauge.orchestrator.store.reader import open_run
+from linkgauge.orchestrator.store.reader import Run, open_run
 from linkgauge.orchestrator.store.schema import MANIFEST
 from linkgauge.orchestrator.store.writer import default_directory
 from linkgauge.orchestrator.views import dry_run, export
+from linkgauge.orchestrator.views import verdict as verdict_view
 from linkgauge.orchestrator.views.doctor import print_doctor
 from linkgauge.orchestrator.views.progress import ProgressView
 from linkgauge.orchestrator.views.summary import print_summary
-from linkgauge.orchestrator.views.terminal import console
+from linkgauge.orchestrator.views.terminal import console, say
 
 Gpus = tuple[int, ...] | None
 
@@ -50,9 +52,47 @@ def run(
         if progress.started and (options.directory / MANIFEST).exists():
             print_summary(open_run(options.directory), console())
         raise
-    finished = open_run(options.directory)
+    return _conclude(open_run(options.directory))
+
+
+def _conclude(finished: Run) -> int:
     print_summary(finished, console())
-    return 0 if finished.succeeded else 1
+    console().print()
+    return _check(finished, "text")
+
+
+def check(directory: Path, form: str) -> int:
+    return _check(open_run(directory), form)
+
+
+def _check(finished: Run, form: str) -> int:
+    verdict = verdicts.check(finished)
+    if form == "json":
+        print(json.dumps(verdict_view.as_json(verdict), indent=1))
+    else:
+        verdict_view.print_verdict(verdict, console())
+    return 0 if verdict.ok else 1
+
+
+def submit(
+    source: str, settings: Sequence[str], directory: Path | None, job: slurm.Job, form: str
+) -> int:
+    """`form` is `dry_run`, `wait`, or anything else to submit and return."""
+    plan = load_plan(source, settings)
+    directory = (directory or default_directory(plan.name)).absolute()
+    script = slurm.script(job, plan, directory)
+    if form == "dry_run":
+        print(script, end="")
+        return 0
+    with slurm.submit(job, script, plan, directory, wait=form == "wait") as (job_id, sbatch):
+        log = directory / f"slurm-{job_id}.out"
+        say(console(), f"Submitted job {job_id}. Its results and its log go to {directory}")
+        if form != "wait":
+            return 0
+        code = sbatch.wait()
+    with suppress(OSError):
+        say(console(), log.read_text(errors="replace").rstrip())
+    return slurm.exit_code(code, job_id, directory)
 
 
 def plan(

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from linkgauge.orchestrator.cluster import Cluster, Rank
 from linkgauge.orchestrator.errors import InputError
 from linkgauge.orchestrator.units import counted
-from linkgauge.workers.inventory import Gpu, Inventory, NumaNode
+from linkgauge.workers.inventory import Gpu, Inventory, MpiSupport, NumaNode
 
 ISOLATION_REMEDY = (
     "Let every rank see all of its node's GPUs: under Slurm, use --gpus-per-node with "
@@ -16,7 +16,9 @@ ISOLATION_REMEDY = (
 _HOSTS_NAMED = 6
 
 
-def assign(inventories: Sequence[Inventory], ordinals: Sequence[int] | None) -> Cluster:
+def assign(
+    inventories: Sequence[Inventory], ordinals: Sequence[int] | None, mpi: MpiSupport | None = None
+) -> Cluster:
     """Deal each host's GPUs to its ranks.
 
     Ranks that see the same GPUs split them, so a rank that sees only its own keeps it. `ordinals`
@@ -37,11 +39,11 @@ def assign(inventories: Sequence[Inventory], ordinals: Sequence[int] | None) -> 
                 first, last = position, position + 1
             gpus = tuple(own_view[gpu.uuid] for gpu in chosen[first:last])
             ranks.append(Rank(index, inventory, gpus, _home_node(inventory, gpus, position)))
-    return Cluster(sorted(ranks, key=lambda rank: rank.index))
+    return Cluster(sorted(ranks, key=lambda rank: rank.index), mpi)
 
 
 def described(hosts: int, gpus_per_host: int, ranks: int | None = None) -> Cluster:
-    """A cluster that is not here, for dry runs. Its memory is unknown, and so never too small."""
+    """A cluster that is not here, for dry runs. It has MPI, NCCL and memory enough."""
     ranks = ranks or (2 if hosts == 1 and not gpus_per_host else hosts)
     if ranks < hosts:
         raise InputError(f"--ranks {ranks} is fewer than --hosts {hosts}: each host needs a rank.")
@@ -62,8 +64,13 @@ def described(hosts: int, gpus_per_host: int, ranks: int | None = None) -> Clust
         for ordinal, uuid in enumerate(uuids)
     )
     memory = (NumaNode(0, (), None, None, 0),)
-    inventories = [Inventory(f"host{n + 1}", "CPU", (), memory, None, gpus) for n in range(hosts)]
-    return assign([inventories[rank * hosts // ranks] for rank in range(ranks)], None)
+    inventories = [
+        Inventory(f"host{n + 1}", "CPU", (), memory, None, gpus, versions={"nccl": ""})
+        for n in range(hosts)
+    ]
+    return assign(
+        [inventories[rank * hosts // ranks] for rank in range(ranks)], None, MpiSupport(True, False)
+    )
 
 
 def warnings(cluster: Cluster) -> list[str]:

@@ -13,6 +13,7 @@ for _power, _letter in enumerate("kmgt", start=1):
     _SIZE_UNITS |= {f"{_letter}i": 1024**_power, f"{_letter}b": 1000**_power}
 
 _TIME_UNITS: dict[str, Fraction | int] = {
+    "ns": Fraction(1, 10**9),
     "us": Fraction(1, 10**6),
     "ms": Fraction(1, 1000),
     "": 1,
@@ -43,6 +44,10 @@ def parse_seconds(text: str) -> float:
 
 def parse_hertz(text: str) -> float:
     return float(_quantity(text, {"": 1, "hz": 1, "khz": 1000}, "a rate, such as 50Hz"))
+
+
+def parse_number(text: str) -> float:
+    return float(_quantity(text, {"": 1}, "a number"))
 
 
 def parse_count(text: str) -> int:

@@ -24,7 +24,7 @@ def ran(start_s, *seconds):
 
 def rows_of(test, *intervals, cluster=TWO, samples=(), **outcome):
     (step,) = steps_of(test, cluster)
-    outcome = Outcome(True, dict(enumerate(intervals)), **outcome)
+    outcome = Outcome(dict(enumerate(intervals)), **outcome)
     return ResultBuilder("run", cluster).build(step, outcome, samples).results
 
 
@@ -71,9 +71,9 @@ def test_overlap_agrees_with_counting_seconds(spans):
 def interference(gemm_under_traffic, background):
     test = "{pattern: gemm_interference, gemm: {m: 1000}, traffic: " + COPY + "}"
     steps, builder = steps_of(test, TWO), ResultBuilder("run", TWO)
-    (alone,) = builder.build(steps[0], Outcome(True, {0: ran(0, 0.002)}), ()).results
+    (alone,) = builder.build(steps[0], Outcome({0: ran(0, 0.002)}), ()).results
     assert alone["tflop_per_s"] == pytest.approx(1.0)
-    outcome = Outcome(True, {0: gemm_under_traffic, 1: background})
+    outcome = Outcome({0: gemm_under_traffic, 1: background})
     (row,) = builder.build(steps[2], outcome, ()).results
     return row
 

@@ -1,6 +1,6 @@
 """A rank's agent: passes requests to its worker and sampler, and holds them to their deadlines.
 
-It imports no GPU library, so nothing that a GPU does can stop it from answering.
+Unless a task moves data over MPI it imports no GPU library, so no GPU can stop it from answering.
 """
 
 import time
@@ -10,9 +10,11 @@ from dataclasses import dataclass
 
 from linkgauge.workers.channel import Channel, readable
 from linkgauge.workers.child import Child, join_parent
-from linkgauge.workers.messages import Collect, Failure, Ping, Pong, Request, StartSampling
+from linkgauge.workers.inner import InnerWorker
+from linkgauge.workers.messages import Collect, Failure, Ping, Pong, Request, Setup, StartSampling
 from linkgauge.workers.wire import decode, encode, holds
 
+_INNER = "MPI worker"
 _MODULES = {
     "worker": "linkgauge.workers.worker",
     "sampler": "linkgauge.workers.counters.sampler",
@@ -30,7 +32,8 @@ class Agent:
 
     def __init__(self, environment: Mapping[str, str] | None = None) -> None:
         self._environment = environment
-        self._children: dict[str, Child] = {}
+        self._children: dict[str, Child | InnerWorker] = {}
+        self._setup = b""
         self._open: _Open | None = None
         self._reply: bytes | None = None
 
@@ -43,10 +46,16 @@ class Agent:
         if holds(request.body, Ping):
             self._reply = encode(Pong(time.monotonic_ns()))
             return
+        if holds(request.body, Setup):
+            self._setup = request.body
         is_for_sampler = holds(request.body, Collect) or holds(request.body, StartSampling)
-        role = "sampler" if is_for_sampler else "worker"
+        role = "sampler" if is_for_sampler else _INNER if request.in_agent else "worker"
         if role not in self._children:
-            self._children[role] = Child(_MODULES[role], self._environment)
+            self._children[role] = (
+                InnerWorker(self._setup)
+                if role == _INNER
+                else Child(_MODULES[role], self._environment)
+            )
         self._open = _Open(role, time.monotonic() + request.timeout_s)
         with suppress(OSError):  # the child has died, which `poll` will find
             self._children[role].channel.send(request.body)

@@ -26,6 +26,9 @@ class Content:
 
     seeds: tuple[int, ...]
     fill_byte: int = 0
+    weights: tuple[int, int] | None = None
+    """For reductions, which add in any order. Each word becomes a whole number small enough to be
+    exact in float32: its low byte times the first weight, plus 1 to 4 times the second."""
 
     @staticmethod
     def of(seed: int, sources: int) -> "Content":
@@ -50,6 +53,9 @@ class Content:
                 else:
                     total = words.view(np.float32)
                     total += (columns ^ key).view(np.float32)
+            if self.weights:
+                whole = (words & 255) * self.weights[0] + ((words >> 8 & 3) + 1) * self.weights[1]
+                words.view(np.float32)[:] = whole
             yield offset, words.view(np.uint8)[: size_bytes - offset]
 
     def checksum(self, size_bytes: int) -> int:

@@ -1,77 +1,85 @@
 """Takes one task through its phases."""
 
-from contextlib import ExitStack
+import time
 from typing import Any
 
-from linkgauge.workers.backends import Backends
 from linkgauge.workers.lanes.base import Engine, Lane, Recording
-from linkgauge.workers.messages import Offers, Timing
-from linkgauge.workers.ops import Task
-from linkgauge.workers.transports import PARTS
+from linkgauge.workers.messages import Go, Offers, Ready, Timing
+from linkgauge.workers.ops import RoutedOp, Task
+from linkgauge.workers.transports import part_for
 from linkgauge.workers.transports.base import Context
+
+_PACING_ITERATIONS = 3
 
 
 class Execution:
     """Creating one is the prepare phase."""
 
-    def __init__(self, task: Task, backends: Backends) -> None:
-        self._task = task
-        self._context = Context(backends, owned=ExitStack(), borrowed=ExitStack())
-        self._parts = {
-            routed.index: PARTS[type(routed.op), routed.path](routed, self._context)
-            for routed in task.ops
-        }
-        self._recordings: dict[int, Recording] = {}
+    def __init__(self, task: Task, context: Context) -> None:
+        self._schedule = task.schedule
+        self._context = context
+        self._parts = [(routed, part_for(routed, context)) for routed in task.ops]
+        self._recordings: list[tuple[RoutedOp, Recording]] = []
         self._engines: list[Engine] = []
 
     def offers(self) -> dict[int, Any]:
-        offers = {index: part.offer() for index, part in self._parts.items()}
-        return {index: offer for index, offer in offers.items() if offer}
+        return {routed.meeting: offer for routed, part in self._parts if (offer := part.offer())}
 
-    def warm_up(self, offers: Offers) -> float:
-        """Returns the notice that `go` needs, in seconds."""
+    def warm_up(self, offers: Offers) -> Ready:
         by_kind: dict[type[Lane], list[tuple[Lane, Recording]]] = {}
-        for routed in self._task.ops:
-            lane = self._parts[routed.index].connect(offers.get(routed.index, {}))
-            if lane is not None:
-                recording = Recording(self._task.schedule, routed.op.background)
-                self._recordings[routed.index] = recording
+        for routed, part in self._parts:
+            if (lane := part.connect(offers.get(routed.meeting, {}))) is not None:
+                recording = Recording(self._schedule, routed.op.background)
+                self._recordings.append((routed, recording))
                 by_kind.setdefault(type(lane), []).append((lane, recording))
-        self._engines = [kind.engine(lanes) for kind, lanes in by_kind.items()]
-        for engine in self._engines:
-            engine.warm_up(self._task.schedule.warmups)
-        return sum(engine.lead_s for engine in self._engines)
+        # In the same order on every rank, or two could each wait in another kind for the other.
+        kinds = sorted(by_kind, key=lambda kind: kind.__name__)
+        self._engines = [kind.engine(by_kind[kind]) for kind in kinds]
+        self._run_untimed(self._schedule.warmups)
+        iteration_s = 0.0
+        in_seconds = self._schedule.duration_s or self._schedule.settle_s
+        if in_seconds and any(routed.in_lockstep for routed, _ in self._recordings):
+            self._run_untimed(1)  # ranks end this together, however far apart they came to it
+            iteration_s = self._run_untimed(_PACING_ITERATIONS) / _PACING_ITERATIONS
+        return Ready(sum(engine.lead_s for engine in self._engines), iteration_s)
 
-    def go(self, start_ns: int) -> dict[int, Timing]:
-        for recording in self._recordings.values():
-            recording.begin(start_ns)
+    def go(self, go: Go) -> dict[int, Timing]:
+        for routed, recording in self._recordings:
+            if routed.in_lockstep:
+                recording.fix_counts(*go.lockstep_counts)
+            recording.begin(go.start_ns)
         for engine in self._engines:
-            engine.start(start_ns)
+            engine.start(go.start_ns)
         for engine in self._engines:
             engine.wait(background=False)
         return self._timings(background=False)
 
     def stop(self) -> dict[int, Timing]:
-        for recording in self._recordings.values():
+        for _, recording in self._recordings:
             recording.stop()
         for engine in self._engines:
             engine.wait(background=True)
         return self._timings(background=True)
 
     def verify(self) -> dict[int, str]:
-        self.stop()
-        faults = {index: part.verify() for index, part in self._parts.items()}
+        faults = {routed.index: fault for routed, part in self._parts if (fault := part.verify())}
         self._context.borrowed.close()
-        return {index: fault for index, fault in faults.items() if fault}
+        return faults
 
     def release(self) -> None:
         self.stop()
         self._context.borrowed.close()
         self._context.owned.close()
 
+    def _run_untimed(self, count: int) -> float:
+        before = time.monotonic()
+        for engine in self._engines:
+            engine.warm_up(count)
+        return time.monotonic() - before
+
     def _timings(self, background: bool) -> dict[int, Timing]:
         return {
-            index: recording.timing()
-            for index, recording in self._recordings.items()
-            if recording.background == background
+            routed.index: recording.timing()
+            for routed, recording in self._recordings
+            if recording.background == background and routed.timed_by == self._context.backends.rank
         }

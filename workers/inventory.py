@@ -15,6 +15,7 @@ class PcieLink:
     """The most it can do. Its present speed says little, because an idle link slows down."""
     width: int
     """Lanes in use."""
+    max_width: int
 
 
 @sendable
@@ -34,6 +35,10 @@ class Gpu:
     """UUIDs of the other GPUs whose memory it can address."""
     pcie_chain: tuple[PcieLink, ...] = ()
     """From the GPU up to the root port."""
+
+    @property
+    def narrowest_link(self) -> PcieLink | None:
+        return min(self.pcie_chain, key=lambda link: link.speed_gt_per_s * link.width, default=None)
 
 
 @sendable
@@ -61,3 +66,13 @@ class Inventory:
     gpu_problem: str | None = None
     """Why GPUs that are present cannot be used."""
     versions: dict[str, str] = field(default_factory=dict)
+    interfaces: dict[str, str] = field(default_factory=dict)
+    """The address of each network interface that is up. The first is the default for `tcp`."""
+    slurm_name: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class MpiSupport:
+    threads: bool
+    """Whether several threads may call it at once, as the agent and its worker do."""
+    gpu_memory: bool

@@ -12,7 +12,7 @@ from linkgauge.workers.ops import Task
 from linkgauge.workers.wire import sendable
 
 Offers = dict[int, dict[int, Any]]
-"""What ranks must tell each other to run an op, by the op's index and the offering rank."""
+"""What ranks must tell each other to run an op, by `RoutedOp.meeting` and the offering rank."""
 
 
 @sendable
@@ -21,6 +21,8 @@ class Request:
     body: bytes
     """Encoded apart, so that an agent can pass it on without decoding it."""
     timeout_s: float
+    in_agent: bool = False
+    """For the worker inside the agent: MPI works only in the process that the launcher started."""
 
 
 @sendable
@@ -123,6 +125,10 @@ class Setup:
 
     rank: int
     gpu_ordinals: tuple[int, ...]
+    shares_gpu: bool
+    """Another rank uses one of its GPUs too."""
+    secret: bytes
+    """Known only to this run. A TCP peer must prove that it has it."""
 
 
 @sendable
@@ -152,6 +158,8 @@ class WarmUp:
 class Ready:
     lead_s: float
     """How long before the start the rank needs its `Go`, to queue work behind the gate."""
+    iteration_s: float
+    """Roughly, if a schedule in seconds has to become a count for ops in lockstep."""
 
 
 @sendable
@@ -160,6 +168,8 @@ class Go:
     """Answered with the `Timings` of the measured ops. Background ops keep running."""
 
     start_ns: int
+    lockstep_counts: tuple[int, int]
+    """Untimed and timed iterations, for the ops whose ranks must agree on them."""
 
 
 @sendable

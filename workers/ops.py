@@ -1,15 +1,18 @@
 """Devices, the ops that run on them, and a rank's task."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import ClassVar, Literal, get_args
 
 from linkgauge.workers.wire import sendable
 
 Executor = Literal["kernel", "dma", "cpu"]
-Path = Literal["local", "peer", "host", "ipc", "shm"]
+Transport = Literal["nccl", "mpi", "tcp"]
+Path = Literal["local", "peer", "host", "ipc", "shm", Transport]
+CollectiveKind = Literal["all_reduce", "all_gather", "reduce_scatter", "all_to_all", "broadcast"]
 Mode = Literal["copy", "read", "write"]
 Dtype = Literal["fp64", "fp32", "tf32", "fp16", "bf16"]
 
+TRANSPORTS: tuple[Transport, ...] = get_args(Transport)
 ELEMENT_BYTES: dict[Dtype, int] = {"fp64": 8, "fp32": 4, "tf32": 4, "fp16": 2, "bf16": 2}
 
 MAX_ITERATIONS = 100_000
@@ -35,11 +38,24 @@ class Device:
 
 @sendable
 @dataclass(frozen=True, slots=True)
+class Network:
+    """What a test asks of the path between nodes."""
+
+    transport: Transport | None = None
+    """Forces the path, within a node too."""
+    interface: str | None = None
+    streams: int = 1
+
+
+@sendable
+@dataclass(frozen=True, slots=True)
 class Transfer:
     """Reads the sources, sums them as float32, and writes the sum to every destination.
 
     With no source it only writes, and with no destination it only reads.
     """
+
+    name: ClassVar[str] = "transfer"
 
     sources: tuple[Device, ...]
     executor: Executor
@@ -50,6 +66,7 @@ class Transfer:
     blocks: int | None = None
     """Thread blocks of a kernel; None is the whole GPU."""
     threads: int = 1
+    network: Network = Network()
     background: bool = False
 
     @property
@@ -90,6 +107,8 @@ class Transfer:
 class Gemm:
     """C = A B, where A is m by k and B is k by n."""
 
+    name: ClassVar[str] = "gemm"
+
     device: Device
     m: int
     n: int
@@ -101,6 +120,12 @@ class Gemm:
     @property
     def executor(self) -> Executor:
         return "kernel" if self.device.is_gpu else "cpu"
+
+    @property
+    def src(self) -> Device:
+        return self.device
+
+    dst = src
 
     @property
     def flop(self) -> int:
@@ -119,7 +144,83 @@ class Gemm:
         return f"{self.dtype} GEMM {self.m}x{self.n}x{self.k} on {self.device}"
 
 
-Op = Transfer | Gemm
+@sendable
+@dataclass(frozen=True, slots=True)
+class PingPong:
+    """A message from `src` to `dst`, and the same bytes back. Its time is half the round trip."""
+
+    name: ClassVar[str] = "pingpong"
+
+    src: Device
+    dst: Device
+    size_bytes: int
+    network: Network = Network()
+    executor: Executor = "cpu"
+    background: bool = False
+
+    @property
+    def device(self) -> Device:
+        return self.src
+
+    @property
+    def devices(self) -> tuple[Device, ...]:
+        return (self.src, self.dst)
+
+    @property
+    def buffers(self) -> tuple[tuple[Device, int], ...]:
+        return tuple((end, self.size_bytes) for end in (self.src, self.dst, self.src))
+
+    def __str__(self) -> str:
+        return f"{self.src}<->{self.dst}"
+
+
+@sendable
+@dataclass(frozen=True, slots=True)
+class Collective:
+    """One device's share of a collective on float32, so that each has a time of its own."""
+
+    name: ClassVar[str] = "collective"
+
+    kind: CollectiveKind
+    device: Device
+    size_bytes: int
+    """Of the larger of a device's two buffers, as nccl-tests counts it."""
+    root: Device
+    """The first participant. It names the collective, and is the source of a broadcast."""
+    participants: int
+    network: Network = Network()
+    executor: Executor = "cpu"
+    background: bool = False
+
+    @property
+    def src(self) -> Device:
+        return self.device
+
+    dst = src
+
+    @property
+    def devices(self) -> tuple[Device, ...]:
+        return (self.device,)
+
+    @property
+    def buffers(self) -> tuple[tuple[Device, int], ...]:
+        """What it sends, and what it receives."""
+        share = self.size_bytes // self.participants
+        sent = share if self.kind == "all_gather" else self.size_bytes
+        received = share if self.kind == "reduce_scatter" else self.size_bytes
+        return ((self.device, sent), (self.device, received))
+
+    @property
+    def bus_factor(self) -> float:
+        """Bus bandwidth over algorithm bandwidth, as nccl-tests defines it."""
+        others = (self.participants - 1) / self.participants
+        return {"all_reduce": 2 * others, "broadcast": 1.0}.get(self.kind, others)
+
+    def __str__(self) -> str:
+        return f"{self.kind} on {self.device}"
+
+
+Op = Transfer | Gemm | PingPong | Collective
 
 
 @sendable
@@ -137,6 +238,18 @@ class Schedule:
 
 @sendable
 @dataclass(frozen=True, slots=True)
+class Team:
+    """An op's place in a communicator."""
+
+    id: int
+    """The index of the team's first op."""
+    size: int
+    src_position: int
+    dst_position: int
+
+
+@sendable
+@dataclass(frozen=True, slots=True)
 class RoutedOp:
     """An op as the planner hands it out."""
 
@@ -144,6 +257,30 @@ class RoutedOp:
     op: Op
     path: Path
     seed: int
+    team: Team | None = None
+
+    @property
+    def meeting(self) -> int:
+        """The key under which its ranks exchange offers."""
+        return self.index if self.team is None else self.team.id
+
+    @property
+    def in_lockstep(self) -> bool:
+        """Whether every end makes one call for each iteration, so that all must know the count."""
+        return self.path == "nccl" or isinstance(self.op, PingPong | Collective)
+
+    @property
+    def timed_by(self) -> int:
+        """The rank whose times count. NCCL's sender cannot tell when the bytes have arrived."""
+        is_nccl_transfer = self.path == "nccl" and isinstance(self.op, Transfer)
+        return (self.op.dst if is_nccl_transfer else self.op.device).rank
+
+    @property
+    def buffers(self) -> tuple[tuple[Device, int], ...]:
+        """A network moves bytes from memory to memory, whatever the mode."""
+        if self.path in TRANSPORTS and isinstance(self.op, Transfer):
+            return ((self.op.src, self.op.size_bytes), (self.op.dst, self.op.size_bytes))
+        return self.op.buffers
 
 
 @sendable
@@ -153,3 +290,7 @@ class Task:
 
     ops: tuple[RoutedOp, ...]
     schedule: Schedule
+
+    @property
+    def uses_mpi(self) -> bool:
+        return any(routed.path == "mpi" for routed in self.ops)

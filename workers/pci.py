@@ -23,8 +23,9 @@ def pcie_chain(address: str, root: Path = DEVICES) -> tuple[PcieLink, ...]:
         try:
             speed = float((hop / "max_link_speed").read_text().split()[0])
             width = int((hop / "current_link_width").read_text())
+            max_width = int((hop / "max_link_width").read_text())
         except (OSError, ValueError, IndexError):
             continue
         if 0 < width <= 32:
-            links.append(PcieLink(hop.name, speed, width))
+            links.append(PcieLink(hop.name, speed, width, max_width))
     return tuple(links)

@@ -34,12 +34,32 @@ def discover(use_gpus: bool) -> Inventory:
             "numpy": version("numpy"),
             **found.versions,
         },
+        interfaces=interfaces(),
+        slurm_name=os.environ.get("SLURMD_NODENAME"),
     )
 
 
 def allowed_cpus() -> tuple[int, ...]:
     """Those of the process. Threads that run ops narrow their own."""
     return tuple(sorted(os.sched_getaffinity(os.getpid())))
+
+
+def interfaces() -> dict[str, str]:
+    """That of the default route first, and loopback last. It asks no name server."""
+    routes = [line.split() for line in _read(ROOT / "proc/net/route").splitlines()[1:]]
+    routed = [route[0] for route in routes if route[1] == "00000000"]
+    states = psutil.net_if_stats()
+    found = {}
+    for name, entries in psutil.net_if_addrs().items():
+        addresses = [
+            entry.address
+            for family in (socket.AF_INET, socket.AF_INET6)
+            for entry in entries
+            if entry.family == family and not entry.address.startswith("fe80:")
+        ]
+        if addresses and name in states and states[name].isup:
+            found[name] = addresses[0]
+    return dict(sorted(found.items(), key=lambda item: (item[0] == "lo", item[0] not in routed)))
 
 
 def numa_nodes(root: Path = ROOT) -> tuple[NumaNode, ...]:

@@ -1,8 +1,12 @@
-"""The worker process: owns a rank's devices, and runs its tasks."""
+"""The worker: owns a rank's devices, and runs its tasks."""
 
 import os
 import resource
+import socket
+import threading
 import time
+from collections.abc import Callable
+from functools import partial
 
 from linkgauge.workers import messages as m
 from linkgauge.workers.backends import Backends
@@ -11,50 +15,62 @@ from linkgauge.workers.execution import Execution
 from linkgauge.workers.lanes.base import sharpen_timing
 from linkgauge.workers.serving import WorkError, serve
 from linkgauge.workers.topology import discover
+from linkgauge.workers.transports.base import Context
 
 
 class Worker:
-    def __init__(self) -> None:
+    def __init__(self, abandoned: threading.Event) -> None:
         sharpen_timing()
         # Every shared buffer and every connection holds a descriptor or two.
         _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-        self._backends: Backends | None = None
+        self._abandoned = abandoned
+        self._new_context: Callable[[], Context] | None = None
         self._execution: Execution | None = None
 
     def handle(self, request: object) -> object:
         heard_ns = time.monotonic_ns()
-        match request, self._backends, self._execution:
-            case m.Discover(use_gpus), _, _:
+        match request, self._execution:
+            case m.Discover(use_gpus), _:
                 return discover(use_gpus)
-            case m.Setup(rank, gpu_ordinals), _, _:
-                self._backends = Backends(rank, gpu_ordinals)
+            case m.Setup() as setup, _:
+                backends = self.set_up(setup)
+                for index in range(len(setup.gpu_ordinals)):
+                    backends.gpu(index)  # slow, so not within a step's deadline
                 return m.Done()
-            case m.Prepare(task), Backends() as backends, None:
-                self._execution = Execution(task, backends)
+            case m.Prepare(task), None if self._new_context:
+                self._execution = Execution(task, self._new_context())
                 return m.Prepared(self._execution.offers())
-            case m.WarmUp(offers), _, Execution() as execution:
-                return m.Ready(execution.warm_up(offers))
-            case m.Go(start_ns), _, Execution() as execution:
-                return m.Timings(execution.go(start_ns), heard_ns)
-            case m.Stop(), _, Execution() as execution:
+            case m.WarmUp(offers), Execution() as execution:
+                return execution.warm_up(offers)
+            case m.Go() as go, Execution() as execution:
+                return m.Timings(execution.go(go), heard_ns)
+            case m.Stop(), Execution() as execution:
                 return m.Timings(execution.stop(), heard_ns)
-            case m.Verify(release), _, Execution() as execution:
+            case m.Verify(release), Execution() as execution:
                 faults = execution.verify()
                 if release:
-                    self._release()
+                    self.release()
                 return m.Verified(faults)
-            case m.Release(), _, _:
-                self._release()
+            case m.Release(), _:
+                self.release()
                 return m.Done()
         raise WorkError(f"the worker got {type(request).__name__} out of turn")
 
-    def _release(self) -> None:
+    def set_up(self, setup: m.Setup) -> Backends:
+        if setup.shares_gpu:
+            # NCCL refuses two ranks on one GPU, unless it takes them for two hosts.
+            os.environ["NCCL_HOSTID"] = f"{socket.gethostname()}-{setup.rank}"
+        backends = Backends(setup.rank, setup.gpu_ordinals)
+        self._new_context = partial(Context, backends, setup.secret, self._abandoned)
+        return backends
+
+    def release(self) -> None:
         execution, self._execution = self._execution, None
         if execution is not None:
             execution.release()
 
 
 if __name__ == "__main__":
-    serve(join_parent(), Worker().handle)
+    serve(join_parent(), Worker(threading.Event()).handle)
     os._exit(0)  # without waiting for threads that may still be running an op

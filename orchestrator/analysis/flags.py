@@ -11,7 +11,7 @@ from linkgauge.orchestrator.analysis.samples import HostSamples
 from linkgauge.orchestrator.cluster import Cluster
 from linkgauge.orchestrator.planner.cost import memory_by_hardware
 from linkgauge.orchestrator.planner.steps import PlannedStep
-from linkgauge.workers.ops import Op, Transfer
+from linkgauge.workers.ops import TRANSPORTS, Gemm, RoutedOp, Transfer
 
 FLAGS = {
     "fits_in_cache": "the step's buffers on a device fit in its cache, so memory was not measured",
@@ -38,13 +38,18 @@ class Doubts:
         self._crowded = _crowded_ranks(step, cluster)
         self._throttled_ns = _throttled_ns(samples, cluster)
 
-    def of(self, op: Op, intervals: Intervals) -> Iterator[str]:
-        cluster = self._cluster
+    def of(self, routed: RoutedOp, intervals: Intervals) -> Iterator[str]:
+        cluster, op = self._cluster, routed.op
+        is_mapped = routed.path not in TRANSPORTS
         # A GPU's reads of host memory cross the link whether or not a CPU has them cached.
-        if isinstance(op, Transfer) and any(
-            cluster.identity(end) in self._cached
-            for end, _ in op.buffers
-            if end.is_gpu or op.executor == "cpu"
+        if (
+            is_mapped
+            and isinstance(op, Transfer)
+            and any(
+                cluster.identity(end) in self._cached
+                for end, _ in op.buffers
+                if end.is_gpu or op.executor == "cpu"
+            )
         ):
             yield "fits_in_cache"
         if op.device.is_gpu:
@@ -57,7 +62,7 @@ class Doubts:
             yield "unstable"
         if any(map(cluster.is_shared_gpu, op.devices)):
             yield "shared_gpu"
-        if op.executor == "cpu" and op.device.rank in self._crowded:
+        if is_mapped and op.executor == "cpu" and op.device.rank in self._crowded:
             yield "oversubscribed"
 
 
@@ -72,7 +77,8 @@ def _crowded_ranks(step: PlannedStep, cluster: Cluster) -> set[int]:
     demand: dict[str, Counter[frozenset[int]]] = {}
     cores_of = {}
     for routed in step.ops:
-        if routed.op.executor == "cpu":
+        is_mapped = routed.path not in TRANSPORTS
+        if is_mapped and isinstance(routed.op, Transfer | Gemm) and routed.op.executor == "cpu":
             device = routed.op.device
             rank = cluster.ranks[device.rank]
             cores = frozenset(rank.numa_nodes[device.index].cpus or rank.inventory.cpus)

@@ -42,9 +42,9 @@ class RankFailure:
 
 @dataclass
 class Outcome:
-    started: bool = False
-    """False if a failure cancelled the step before any op was timed."""
     intervals: dict[int, Intervals] = field(default_factory=dict)
     faults: dict[int, str] = field(default_factory=dict)
     """What verification found wrong, by op."""
     failures: dict[int, RankFailure] = field(default_factory=dict)
+    cancelled: dict[int, str] = field(default_factory=dict)
+    """Ranks that never started, with the failure that was the cause."""

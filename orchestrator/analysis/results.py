@@ -1,6 +1,5 @@
 """The rows of `results/` and `iterations/` for one step."""
 
-import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +10,7 @@ from linkgauge.orchestrator.analysis.outcome import Intervals, Outcome
 from linkgauge.orchestrator.analysis.samples import HostSamples
 from linkgauge.orchestrator.cluster import Cluster
 from linkgauge.orchestrator.planner.steps import PlannedStep
-from linkgauge.workers.ops import Gemm, Op, RoutedOp, Transfer
+from linkgauge.workers.ops import TRANSPORTS, Collective, Gemm, Op, PingPong, RoutedOp, Transfer
 
 Row = dict[str, Any]
 
@@ -54,22 +53,24 @@ class ResultBuilder:
             status, reason = self._status(routed, outcome, corrupt_background)
             rows[routed.index] = self._row(step, routed.index, routed.op, status, reason)
             rows[routed.index]["path"] = routed.path
+            if routed.path == "tcp":
+                rows[routed.index]["interface"] = self._interface(routed.op)
         good = [routed for routed in measured if rows[routed.index]["status"] == "ok"]
+        iterations = {routed.index: _iterations(routed, outcome) for routed in good}
         if good:
             doubts = Doubts(step, self._cluster, samples)
             for routed in good:
-                intervals = outcome.intervals[routed.index]
-                rows[routed.index] |= _figures(routed.op, intervals)
-                rows[routed.index]["flags"] = list(doubts.of(routed.op, intervals))
+                intervals = iterations[routed.index]
+                rows[routed.index] |= _figures(routed, intervals)
+                rows[routed.index]["flags"] = list(doubts.of(routed, intervals))
             _add_overlap(step, outcome, good, rows)
             _add_aggregate([rows[routed.index] for routed in good])
         for routed in measured:
             self._compare(step, routed.op, rows[routed.index])
-        iterations = {routed.index: outcome.intervals[routed.index] for routed in good}
         return StepRows([rows[index] for index in sorted(rows)], iterations)
 
     def _row(self, step: PlannedStep, index: int, op: Op, status: str, reason: str | None) -> Row:
-        src, dst = (op.src, op.dst) if isinstance(op, Transfer) else (op.device, op.device)
+        src, dst = op.src, op.dst
         row: Row = {
             "run_id": self._run_id,
             "step_id": step.step_id,
@@ -78,7 +79,7 @@ class ResultBuilder:
             "test_index": step.test.index,
             "sweep": step.test.sweep,
             "pattern": step.test.pattern,
-            "op": "transfer" if isinstance(op, Transfer) else "gemm",
+            "op": op.name,
             "op_index": index,
             "description": str(op),
             "condition": step.condition,
@@ -90,15 +91,24 @@ class ResultBuilder:
             "dst_device": str(dst),
             "executor": op.executor,
             "executor_device": str(op.device),
-            "threads": op.threads if op.executor == "cpu" else None,
+            "threads": getattr(op, "threads", 1) if op.executor == "cpu" else None,
             "status": status,
             "reason": reason,
             "flags": [],
             "params": step.test.params_json,
         }
         if isinstance(op, Transfer):
-            row |= {"mode": op.mode, "size_bytes": op.size_bytes, "blocks": op.blocks}
+            row |= {"mode": op.mode, "blocks": op.blocks}
+        if isinstance(op, Collective):
+            row |= {"collective": op.kind, "participants": op.participants}
+        if not isinstance(op, Gemm):
+            row["size_bytes"] = op.size_bytes
         return row
+
+    def _interface(self, op: Op) -> str | None:
+        assert not isinstance(op, Gemm)
+        interfaces = self._cluster.ranks[op.dst.rank].inventory.interfaces
+        return op.network.interface or next(iter(interfaces), None)
 
     def _corrupt_background(self, step: PlannedStep, outcome: Outcome) -> dict[str, str]:
         """A background op has no row, so the measured ops of its hosts report its fault."""
@@ -116,8 +126,8 @@ class ResultBuilder:
         for device in routed.op.devices:
             if failure := outcome.failures.get(device.rank):
                 return failure.status, failure.reason
-        if not outcome.started:
-            return "failed", f"cancelled because of {next(iter(outcome.failures.values())).reason}"
+        if cause := outcome.cancelled.get(routed.op.device.rank):
+            return "failed", f"cancelled because of {cause}"
         host = self._cluster.host(routed.op.device)
         if fault := outcome.faults.get(routed.index) or corrupt_background.get(host):
             return "corrupt", fault
@@ -135,20 +145,39 @@ class ResultBuilder:
                 row["reason"] = "no slowdown, because it was not measured alone"
 
 
-def _figures(op: Op, intervals: Intervals) -> Row:
-    seconds = statistics.median(intervals.seconds.tolist())
+def _iterations(routed: RoutedOp, outcome: Outcome) -> Intervals:
+    intervals = outcome.intervals[routed.index]
+    if isinstance(routed.op, PingPong):
+        return Intervals(intervals.starts_ns, intervals.seconds / 2)
+    return intervals
+
+
+def _figures(routed: RoutedOp, intervals: Intervals) -> Row:
+    op, ordered = routed.op, sorted(intervals.seconds.tolist())
+    count = len(ordered)
+    seconds = (ordered[count // 2] + ordered[(count - 1) // 2]) / 2
     row: Row = {
-        "iterations": intervals.seconds.size,
+        "iterations": count,
         "seconds": seconds,
+        "min_seconds": ordered[0],
+        # By nearest rank, so each is a time that was measured.
+        "p90_seconds": ordered[-(-count * 90 // 100) - 1],
+        "p99_seconds": ordered[-(-count * 99 // 100) - 1],
+        "max_seconds": ordered[-1],
         "start_ns": intervals.start_ns,
         "end_ns": intervals.end_ns,
     }
     if seconds <= 0:
-        return row | {"reason": "no rate, because an iteration is shorter than the clock's tick"}
-    if isinstance(op, Gemm):
-        return row | {"tflop_per_s": op.flop / seconds / 1e12}
-    rate = op.size_bytes / seconds / 1e9
-    return row | {"gb_per_s": rate, "memory_gb_per_s": rate * len(op.buffers)}
+        row["reason"] = "no rate, because an iteration is shorter than the clock's tick"
+    elif isinstance(op, Gemm):
+        row["tflop_per_s"] = op.flop / seconds / 1e12
+    elif not isinstance(op, PingPong):
+        row["gb_per_s"] = op.size_bytes / seconds / 1e9
+        if isinstance(op, Collective):
+            row["bus_gb_per_s"] = row["gb_per_s"] * op.bus_factor
+        elif routed.path not in TRANSPORTS:
+            row["memory_gb_per_s"] = row["gb_per_s"] * len(op.buffers)
+    return row
 
 
 def _add_overlap(
@@ -163,7 +192,7 @@ def _add_overlap(
         ]
         shares = overlap.with_background(own, background)
         enough = shares >= _LEAST_OVERLAP_WITH_BACKGROUND
-    elif len(own) > 1:
+    elif len(own) > 1 and all(isinstance(r.op, Transfer | Gemm) for r in good):
         shares, possible = overlap.with_each_other(own)
         enough = shares >= _LEAST_SHARE_OF_POSSIBLE_OVERLAP * possible
     else:
@@ -176,7 +205,7 @@ def _add_overlap(
 
 def _add_aggregate(rows: Sequence[Row]) -> None:
     """The step's bytes over its whole window, which is less than the sum if ops took turns."""
-    transfers = [row for row in rows if row.get("gb_per_s")]
+    transfers = [row for row in rows if row["op"] == Transfer.name and row.get("gb_per_s")]
     if transfers:
         first_ns = min(row["start_ns"] for row in transfers)
         window_ns = max(row["end_ns"] for row in transfers) - first_ns

@@ -2,11 +2,14 @@
 
 from typing import Protocol
 
+from linkgauge.workers.inventory import MpiSupport
+
 
 class Dispatcher(Protocol):
     """Starts agents and carries messages. It makes no decision and uses no collective."""
 
     name: str
+    mpi: MpiSupport | None
 
     @property
     def versions(self) -> dict[str, str]: ...

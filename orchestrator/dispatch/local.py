@@ -4,12 +4,14 @@ import selectors
 from contextlib import suppress
 
 from linkgauge.workers.child import Child
+from linkgauge.workers.inventory import MpiSupport
 
 _GRACE_S = 5.0
 
 
 class LocalDispatcher:
     name = "local"
+    mpi: MpiSupport | None = None
 
     def __init__(self) -> None:
         self._agents: list[Child] = []

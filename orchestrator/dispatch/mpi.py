@@ -12,13 +12,17 @@ from typing import TYPE_CHECKING
 from linkgauge.orchestrator.dispatch.launcher import Launcher
 from linkgauge.orchestrator.errors import InputError
 from linkgauge.workers.agent import Agent
+from linkgauge.workers.inner import InnerWorker
+from linkgauge.workers.inventory import MpiSupport
 
 if TYPE_CHECKING:
     from mpi4py import MPI
 
 _TAG = 1
 _GOODBYE = b""
+_STUCK = b"!"
 _GOODBYE_TIMEOUT_S = 20.0
+_REST_S = 0.02
 
 
 def join_world(launcher: Launcher | None) -> "MpiDispatcher | None":
@@ -32,8 +36,11 @@ def join_world(launcher: Launcher | None) -> "MpiDispatcher | None":
     world = MPI.COMM_WORLD
     if launcher and (launcher.rank >= world.size or launcher.size not in (None, world.size)):
         raise InputError(_mismatch(launcher, world.size, _library()))
+    from linkgauge.workers.transports import mpi_library
+
+    mpi_library.data_communicator()
     if world.rank == 0:
-        return MpiDispatcher(_Mailbox(world))
+        return MpiDispatcher(_Mailbox(world), mpi_library.support())
     try:
         _serve(_Mailbox(world))
     except BaseException:  # the other ranks would wait for this one for ever
@@ -92,6 +99,10 @@ class _Mailbox:
         self._last_activity = time.monotonic()
         return status.source, bytes(frame)
 
+    @property
+    def is_sending(self) -> bool:
+        return bool(self._sending)
+
     def drain(self) -> None:
         while self._sending:
             self.receive()
@@ -111,18 +122,19 @@ def _serve(mailbox: _Mailbox) -> None:
                 agent.submit(received[1])
             if not agent.busy:
                 time.sleep(mailbox.pause_s)
-            elif (reply := agent.poll(0.02)) is not None:
+            elif (reply := agent.poll(_REST_S)) is not None:
                 mailbox.send(0, reply)
     finally:
         agent.close()
-    mailbox.send(0, _GOODBYE)
+    mailbox.send(0, _STUCK if InnerWorker.stuck else _GOODBYE)
     mailbox.drain()
 
 
 class MpiDispatcher:
     name = "mpi"
 
-    def __init__(self, mailbox: _Mailbox) -> None:
+    def __init__(self, mailbox: _Mailbox, support: MpiSupport) -> None:
+        self.mpi: MpiSupport | None = support
         self._mailbox = mailbox
         self._agent = Agent()
         self._started = False
@@ -156,8 +168,11 @@ class MpiDispatcher:
             pause_s = 0.0 if replies else self._mailbox.pause_s
             if not self._agent.busy:
                 time.sleep(pause_s)
-            elif (reply := self._agent.poll(pause_s)) is not None:
-                replies.append((0, reply))
+            else:
+                # Its own reply is needed anyway, and polling would disturb a worker inside it.
+                can_rest = not replies and not self._mailbox.is_sending
+                if (reply := self._agent.poll(_REST_S if can_rest else pause_s)) is not None:
+                    replies.append((0, reply))
             if replies or time.monotonic() >= deadline:
                 return replies
 
@@ -168,8 +183,15 @@ class MpiDispatcher:
             self._mailbox.send(rank, _GOODBYE)
         self._agent.close()
         deadline = time.monotonic() + _GOODBYE_TIMEOUT_S
+        stuck = {0} if InnerWorker.stuck else set()
         while waiting and time.monotonic() < deadline:
-            waiting -= {rank for rank, frame in self.poll(0.1) if frame == _GOODBYE}
-        if waiting:  # MPI_Finalize would wait for them for ever
-            print(f"Rank {min(waiting)} does not answer, so the job is aborted.", file=sys.stderr)
-            world.Abort(3)
+            for rank, frame in self.poll(0.1):
+                if frame in (_GOODBYE, _STUCK):
+                    waiting.discard(rank)
+                if frame == _STUCK:
+                    stuck.add(rank)
+        if waiting or stuck:  # MPI_Finalize would wait for ever
+            what = "does not answer" if waiting else "is stuck in an MPI call"
+            print(f"Rank {min(waiting or stuck)} {what}, so the job is aborted.", file=sys.stderr)
+            sys.stdout.flush()
+            world.Abort(3 if waiting else 1)

@@ -1,4 +1,4 @@
-"""A Ray of our own on this machine, which contacts nothing outside and leaves nothing behind."""
+"""A Ray of our own, which contacts nothing outside and leaves nothing behind."""
 
 import os
 import secrets
@@ -11,13 +11,19 @@ from pathlib import Path
 
 import psutil
 
+OBJECT_STORE_BYTES = 100 << 20
+"""Messages are small, and Ray would otherwise set aside a third of the memory."""
+
 _MOST_TEMP_PATH_BYTES = 20
 """Ray puts sockets some 85 bytes below its folder, and a socket's path has 107 at most."""
 
 
 @contextmanager
-def private_environment() -> Iterator[Path]:
-    """Enter this before importing Ray, which reads these settings once. Yields Ray's folder."""
+def private_environment(cluster_token: str | None = None) -> Iterator[Path]:
+    """Enter this before importing Ray, which reads these settings once. Yields Ray's folder.
+
+    With a token it is for one node of a cluster, and without one it stays on loopback.
+    """
     parent = tempfile.gettempdir()
     if len(os.fsencode(parent)) > _MOST_TEMP_PATH_BYTES:
         parent = "/tmp"
@@ -28,9 +34,9 @@ def private_environment() -> Iterator[Path]:
             "HOME": home,
             "PYTHONUSERBASE": site.getuserbase(),  # which would otherwise move with HOME
             "RAY_USAGE_STATS_ENABLED": "0",
-            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # binds to loopback, on Linux too
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1" if cluster_token else "0",  # on Linux too
             "RAY_AUTH_MODE": "token",
-            "RAY_AUTH_TOKEN": secrets.token_hex(32),
+            "RAY_AUTH_TOKEN": cluster_token or secrets.token_hex(32),
             "RAY_TMPDIR": home,
         }
         with _environment(settings):

@@ -12,10 +12,10 @@ import psutil
 from linkgauge.orchestrator.dispatch import private_ray
 from linkgauge.orchestrator.errors import InputError
 from linkgauge.workers.agent import Agent
+from linkgauge.workers.inventory import MpiSupport
 
 _START_TIMEOUT_S = 120.0
 _GRACE_S = 5.0
-_OBJECT_STORE_BYTES = 100 << 20
 _VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
 
 
@@ -40,6 +40,7 @@ class RayAgent:
 
 class RayDispatcher:
     name = "ray"
+    mpi: MpiSupport | None = None
 
     def __init__(self) -> None:
         self._ray: Any = None
@@ -114,7 +115,7 @@ class RayDispatcher:
                 "address": "local",
                 "include_dashboard": False,
                 "num_cpus": 1,  # Ray starts an idle process for each, and our actors ask for none
-                "object_store_memory": _OBJECT_STORE_BYTES,
+                "object_store_memory": private_ray.OBJECT_STORE_BYTES,
                 "_temp_dir": str(self._cleanup.enter_context(private_ray.private_environment())),
             }
         try:

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
 from linkgauge.orchestrator.dispatch.base import Dispatcher
@@ -25,11 +25,15 @@ class Agents:
     def name(self, rank: int) -> str:
         return f"rank {rank} on {self.hosts[rank]}" if rank in self.hosts else f"rank {rank}"
 
-    def ask(self, requests: Mapping[int, object], timeout_s: float) -> dict[int, Any]:
+    def ask(
+        self, requests: Mapping[int, object], timeout_s: float, in_agent: Container[int] = ()
+    ) -> dict[int, Any]:
         """Send each rank its request, and return every reply. A reply may be a `Failure`."""
+        if not requests:
+            return {}
         self.check_interrupt()
         for rank, body in requests.items():
-            self.dispatcher.send(rank, encode(Request(encode(body), timeout_s)))
+            self.dispatcher.send(rank, encode(Request(encode(body), timeout_s, rank in in_agent)))
         deadline = time.monotonic() + timeout_s + _AGENT_GRACE_S
         replies: dict[int, Any] = {}
         while len(replies) < len(requests):

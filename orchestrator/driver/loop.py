@@ -1,15 +1,19 @@
 """A whole run: from a plan and a dispatcher to a run directory."""
 
+import secrets
 import threading
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 from typing import Protocol
 
 from linkgauge.orchestrator import roster
-from linkgauge.orchestrator.analysis.results import ResultBuilder
+from linkgauge.orchestrator.analysis.results import ResultBuilder, Row
 from linkgauge.orchestrator.analysis.samples import HostSamples, StepWindow, counter_rows
+from linkgauge.orchestrator.check.links import Link, links_of
+from linkgauge.orchestrator.check.retest import pairs_to_retest
 from linkgauge.orchestrator.dispatch.base import Dispatcher
 from linkgauge.orchestrator.driver.agents import Agents
 from linkgauge.orchestrator.driver.clock import Clock
@@ -17,9 +21,10 @@ from linkgauge.orchestrator.driver.phases import StepRunner
 from linkgauge.orchestrator.driver.sampling import Samplers
 from linkgauge.orchestrator.driver.startup import discover, set_up
 from linkgauge.orchestrator.errors import Stopped
+from linkgauge.orchestrator.patterns.fabric import InRounds
 from linkgauge.orchestrator.plan.model import Plan
 from linkgauge.orchestrator.planner.outline import Outline, outline
-from linkgauge.orchestrator.planner.steps import PlannedStep, plan_steps
+from linkgauge.orchestrator.planner.steps import PlannedStep, plan_retests, plan_steps
 from linkgauge.orchestrator.store import manifest
 from linkgauge.orchestrator.store.devices import device_rows
 from linkgauge.orchestrator.store.writer import RunWriter, check_free
@@ -55,13 +60,14 @@ def run(
     agents = Agents(dispatcher, interrupt)
     cluster = discover(agents, options.ranks, options.gpus)
     fitted = outline(plan, cluster)
-    set_up(agents, cluster, range(len(cluster.ranks)))
+    secret = secrets.token_bytes(32)
+    set_up(agents, cluster, range(len(cluster.ranks)), secret)
     clock = Clock(agents, cluster)
     record = manifest.describe(fitted, dispatcher.name, dispatcher.versions)
     with closing(RunWriter(options.directory, record)) as writer:
         listener.run_started(fitted, dispatcher.name, options.directory)
         try:
-            _Run(fitted, agents, clock, writer, listener).run()
+            _Run(fitted, agents, clock, writer, listener, secret).run()
         except Stopped as stop:
             writer.manifest["stopped_because"] = str(stop)
             raise
@@ -69,41 +75,60 @@ def run(
 
 class _Run:
     def __init__(
-        self, fitted: Outline, agents: Agents, clock: Clock, writer: RunWriter, listener: Listener
+        self,
+        fitted: Outline,
+        agents: Agents,
+        clock: Clock,
+        writer: RunWriter,
+        listener: Listener,
+        secret: bytes,
     ) -> None:
+        self._secret = secret
         self._plan, self._cluster = fitted.plan, fitted.cluster
         self._agents = agents
         self._clock = clock
         self._writer = writer
         self._listener = listener
+        self._runner = StepRunner(agents, clock, self._cluster)
+        self._builder = ResultBuilder(writer.manifest["run_id"], self._cluster)
 
     def run(self) -> None:
         cluster, clock, writer = self._cluster, self._clock, self._writer
         for text in roster.warnings(cluster):
             self._warn(text)
+        writer.add("devices", device_rows(cluster))
         samplers = Samplers(self._agents, cluster, clock, self._plan.counters, self._warn)
         manifest.add_hosts(writer.manifest, clock.offsets, samplers.sources)
-        writer.add("devices", device_rows(cluster))
         writer.flush()
-        runner = StepRunner(self._agents, clock)
-        builder = ResultBuilder(writer.manifest["run_id"], cluster)
-        for step in plan_steps(self._plan.tests, cluster):
-            self._listener.step_started(step)
-            clock.keep_synced()
-            start_ns = clock.now_ns()
-            outcome = runner.run(step)
-            samples: list[HostSamples] = []
-            try:
-                samples = samplers.after_step(StepWindow(step.step_id, start_ns, clock.now_ns()))
-            finally:  # the step is done, and is kept even if the run stops here
-                rows = builder.build(step, outcome, samples)
-                self._add_samples(samples)
-                writer.add_step(rows.results, rows.iterations)
-            self._listener.step_finished(step, rows.problems)
-            if outcome.failures:
-                set_up(self._agents, cluster, outcome.failures)
+        for index, steps in groupby(plan_steps(self._plan.tests, cluster), lambda s: s.test.index):
+            test = self._plan.tests[index]
+            may_retest = isinstance(test.params, InRounds) and test.params.retests > 0
+            links: list[Link] = []
+            for step in steps:
+                rows = self._run_step(step, samplers)
+                if may_retest:
+                    links += links_of(rows)
+            if pairs := pairs_to_retest(test.pattern, links):
+                for retest in plan_retests(test, pairs, step.step_id, cluster):
+                    self._run_step(retest, samplers)
         self._add_samples(samplers.collect())
         writer.manifest["status"] = "complete"
+
+    def _run_step(self, step: PlannedStep, samplers: Samplers) -> list[Row]:
+        self._listener.step_started(step)
+        self._clock.keep_synced()
+        start_ns = self._clock.now_ns()
+        outcome = self._runner.run(step)
+        samples: list[HostSamples] = []
+        try:
+            samples = samplers.after_step(StepWindow(step.step_id, start_ns, self._clock.now_ns()))
+        finally:  # the step is done, and is kept even if the run stops here
+            rows = self._builder.build(step, outcome, samples)
+            self._add_samples(samples)
+            self._writer.add_step(rows.results, rows.iterations)
+        self._listener.step_finished(step, rows.problems)
+        set_up(self._agents, self._cluster, outcome.failures, self._secret)
+        return rows.results
 
     def _add_samples(self, samples: Sequence[HostSamples]) -> None:
         for host_samples in samples:

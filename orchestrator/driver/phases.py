@@ -1,30 +1,28 @@
-"""Takes one step through its phases, on all of its ranks."""
+"""Takes one step through its phases, on all of its ranks. Each phase has its own deadline."""
 
-import time
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 from linkgauge.orchestrator.analysis.outcome import Intervals, Outcome, RankFailure
+from linkgauge.orchestrator.cluster import Cluster
 from linkgauge.orchestrator.driver.agents import Agents
 from linkgauge.orchestrator.driver.clock import Clock
 from linkgauge.orchestrator.planner.steps import PlannedStep
 from linkgauge.orchestrator.units import format_seconds
 from linkgauge.workers import messages as m
-
-_LEAST_CLEANUP_S = 30.0
+from linkgauge.workers.ops import MAX_ITERATIONS, Schedule
 
 
 class StepRunner:
-    def __init__(self, agents: Agents, clock: Clock) -> None:
-        self._agents = agents
-        self._clock = clock
-        self._notice = Notice()
+    def __init__(self, agents: Agents, clock: Clock, cluster: Cluster) -> None:
+        self.agents = agents
+        self.clock = clock
+        self.cluster = cluster
+        self.notice = Notice()
 
     def run(self, step: PlannedStep) -> Outcome:
-        outcome = Outcome()
-        if step.ops:
-            _Phases(step, outcome, self._agents, self._clock, self._notice).run()
-        return outcome
+        return _Phases(step, self).run() if step.ops else Outcome()
 
 
 class Notice:
@@ -42,77 +40,88 @@ class Notice:
 
 
 class _Phases:
-    def __init__(
-        self, step: PlannedStep, outcome: Outcome, agents: Agents, clock: Clock, notice: Notice
-    ) -> None:
+    def __init__(self, step: PlannedStep, runner: StepRunner) -> None:
         self._step = step
-        self._outcome = outcome
-        self._agents = agents
-        self._clock = clock
-        self._notice = notice
+        self._runner = runner
+        self._clock = runner.clock
+        self._outcome = Outcome()
         self._tasks = step.tasks()
-        self._deadline = time.monotonic() + step.timeout_s
+        self._in_agent = {rank for rank, task in self._tasks.items() if task.uses_mpi}
 
-    def run(self) -> None:
-        # A failure before the start cancels the step: the rest would run under a lighter load.
-        prepared = self._ask("prepare", {r: m.Prepare(task) for r, task in self._tasks.items()})
-        if not self._outcome.failures:
-            ready = self._ask("warm up", self._warm_ups(prepared))
-            if not self._outcome.failures:
-                self._measure(max(reply.lead_s for reply in ready.values()))
-                # CUDA forbids freeing memory that another process still has open.
-                release = all(routed.path != "ipc" for routed in self._step.ops)
-                for reply in self._clean_up("verify", m.Verify(release)).values():
-                    for index, fault in reply.faults.items():
-                        self._outcome.faults.setdefault(index, fault)
-                if release:
-                    return
-        self._clean_up("release", m.Release())
-
-    def _warm_ups(self, prepared: Mapping[int, m.Prepared]) -> dict[int, m.WarmUp]:
+    def run(self) -> Outcome:
+        prepared = self._ask("prepare", lambda rank: m.Prepare(self._tasks[rank]))
+        self._cancel()
         offers: m.Offers = {}
         for rank, reply in prepared.items():
-            for index, offer in reply.offers.items():
-                offers.setdefault(index, {})[rank] = offer
-        return {
-            rank: m.WarmUp({op.index: offers[op.index] for op in task.ops if op.index in offers})
-            for rank, task in self._tasks.items()
-        }
+            for meeting, offer in reply.offers.items():
+                offers.setdefault(meeting, {})[rank] = offer
+        ready = self._ask("warm up", lambda rank: m.WarmUp(self._own(offers, rank)))
+        self._cancel()
+        self._measure(ready.values())
+        # CUDA forbids freeing memory that another process still has open.
+        release = all(routed.path != "ipc" for routed in self._step.ops)
+        for reply in self._ask("verify", lambda _: m.Verify(release)).values():
+            for index, fault in reply.faults.items():
+                self._outcome.faults.setdefault(index, fault)
+        holding = self._outcome.cancelled.keys() if release else self._tasks.keys()
+        self._ask("release", lambda _: m.Release(), holding - self._outcome.failures.keys())
+        return self._outcome
 
-    def _measure(self, lead_s: float) -> None:
-        self._outcome.started = True
-        sent_ns = self._clock.now_ns()
-        start_ns = sent_ns + round((self._notice.seconds + lead_s) * 1e9)
-        goes = {rank: m.Go(start_ns - self._clock.offset_ns(rank)) for rank in self._tasks}
-        replies = self._ask("go", goes)
+    def _cancel(self) -> None:
+        """After a failure before the start, so that no peer blocks. Other pairs go on."""
+        for rank, failure in self._outcome.failures.items():
+            if rank not in self._outcome.cancelled:
+                ranks = self._step.entangled([rank], self._runner.cluster) & self._tasks.keys()
+                self._outcome.cancelled |= dict.fromkeys(ranks, failure.reason)
+
+    def _own(self, offers: m.Offers, rank: int) -> m.Offers:
+        meetings = {routed.meeting for routed in self._tasks[rank].ops}
+        return {meeting: offers[meeting] for meeting in meetings if meeting in offers}
+
+    def _measure(self, ready: Collection[m.Ready]) -> None:
+        notice, clock = self._runner.notice, self._clock
+        counts = _lockstep_counts(self._step.schedule, ready)
+        sent_ns = clock.now_ns()
+        lead_s = max((reply.lead_s for reply in ready), default=0.0)
+        start_ns = sent_ns + round((notice.seconds + lead_s) * 1e9)
+        replies = self._ask("go", lambda rank: m.Go(start_ns - clock.offset_ns(rank), counts))
         self._keep_timings(replies)
         if replies:
-            heard_ns = max(
-                reply.heard_ns + self._clock.offset_ns(r) for r, reply in replies.items()
-            )
-            self._notice.learn(max(0, heard_ns - sent_ns) / 1e9)
+            heard_ns = max(reply.heard_ns + clock.offset_ns(r) for r, reply in replies.items())
+            notice.learn(max(0, heard_ns - sent_ns) / 1e9)
         if self._step.has_background:
-            self._keep_timings(self._clean_up("stop", m.Stop()))
+            self._keep_timings(self._ask("stop", lambda _: m.Stop()))
 
     def _keep_timings(self, replies: Mapping[int, m.Timings]) -> None:
         for rank, reply in replies.items():
             for index, timing in reply.by_op.items():
                 self._outcome.intervals[index] = Intervals.of(timing, self._clock.offset_ns(rank))
 
-    def _clean_up(self, phase: str, request: object) -> dict[int, Any]:
-        """With a deadline of its own, so that a rank that timed out costs no other its result."""
-        healthy = [rank for rank in self._tasks if rank not in self._outcome.failures]
-        self._deadline = time.monotonic() + max(self._step.timeout_s, _LEAST_CLEANUP_S)
-        return self._ask(phase, dict.fromkeys(healthy, request))
-
-    def _ask(self, phase: str, requests: Mapping[int, object]) -> dict[int, Any]:
-        """The replies that are no failures."""
-        replies = self._agents.ask(requests, max(0.0, self._deadline - time.monotonic()))
+    def _ask(
+        self, phase: str, request: Callable[[int], object], ranks: Iterable[int] | None = None
+    ) -> dict[int, Any]:
+        """Ask these ranks, or all that are still in the step. Returns the replies but failures."""
+        agents, outcome, timeout_s = self._runner.agents, self._outcome, self._step.timeout_s
+        if ranks is None:
+            ranks = (
+                r for r in self._tasks if r not in outcome.failures and r not in outcome.cancelled
+            )
+        replies = agents.ask({rank: request(rank) for rank in ranks}, timeout_s, self._in_agent)
         for rank, reply in sorted(replies.items()):
             if isinstance(reply, m.Failure):
-                reason = f"{self._agents.name(rank)}, in phase {phase}: {reply.cause}"
+                reason = f"{agents.name(rank)}, in phase {phase}: {reply.cause}"
                 if reply.status == "timeout":
-                    reason += f" (timeout: {format_seconds(self._step.timeout_s)})"
-                self._outcome.failures[rank] = RankFailure(reply.status, reason)
+                    reason += f" (timeout: {format_seconds(timeout_s)})"
+                outcome.failures[rank] = RankFailure(reply.status, reason)
                 del replies[rank]
         return replies
+
+
+def _lockstep_counts(schedule: Schedule, ready: Iterable[m.Ready]) -> tuple[int, int]:
+    """The first iteration is never timed: it holds the wait for the rank that started last."""
+    iteration_s = max((reply.iteration_s for reply in ready), default=0.0) or math.inf
+    untimed, timed = (
+        min(MAX_ITERATIONS, math.ceil(seconds / iteration_s))
+        for seconds in (schedule.settle_s, schedule.duration_s)
+    )
+    return 1 + untimed, max(timed, schedule.iterations)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from linkgauge.orchestrator.cluster import Cluster
+from linkgauge.orchestrator.cluster import Cluster, Rank
 from linkgauge.orchestrator.driver.agents import Agents
 from linkgauge.orchestrator.errors import InputError, Stopped
 from linkgauge.orchestrator.roster import assign
@@ -21,17 +21,23 @@ def discover(agents: Agents, ranks: int | None, gpus: Sequence[int] | None) -> C
         # One rank without a GPU would have nobody to send to.
         inventories += _inventories(agents, range(1, agents.dispatcher.start(2)), request)
     agents.hosts = {rank: inventory.host for rank, inventory in enumerate(inventories)}
-    return assign(inventories, gpus)
+    return assign(inventories, gpus, agents.dispatcher.mpi)
 
 
-def set_up(agents: Agents, cluster: Cluster, ranks: Iterable[int]) -> None:
+def set_up(agents: Agents, cluster: Cluster, ranks: Iterable[int], secret: bytes) -> None:
     """Give new workers their devices."""
-    requests = {
-        rank: Setup(rank, tuple(gpu.ordinal for gpu in cluster.ranks[rank].gpus)) for rank in ranks
-    }
+    requests = {rank: _setup(cluster.ranks[rank], cluster, secret) for rank in ranks}
     for rank, reply in agents.ask(requests, START_TIMEOUT_S).items():
         if isinstance(reply, Failure):
             raise Stopped(f"{agents.name(rank)} cannot open its devices: {reply.cause}")
+
+
+def _setup(rank: Rank, cluster: Cluster, secret: bytes) -> Setup:
+    others = {
+        gpu.uuid for other in cluster.hosts[rank.host] if other is not rank for gpu in other.gpus
+    }
+    shares_gpu = any(gpu.uuid in others for gpu in rank.gpus)
+    return Setup(rank.index, tuple(gpu.ordinal for gpu in rank.gpus), shares_gpu, secret)
 
 
 def _inventories(agents: Agents, ranks: range, request: Discover) -> list[Inventory]:

@@ -18,6 +18,6 @@ class AllToAll(Pairwise):
     def steps(self, cluster: Cluster) -> Iterator[Step]:
         yield self.step(
             self.transfer(src, dst, self.mode)
-            for devices in self.groups(cluster)
+            for devices in self.groups(cluster, self.scope)
             for src, dst in (permutations(devices, 2) if devices[1:] else [(devices[0],) * 2])
         )

@@ -4,17 +4,28 @@ from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, zip_longest
-from typing import Annotated, Literal, TypeVar, get_args
+from typing import Annotated, ClassVar, Literal, TypeVar, get_args
 
 from pydantic import BeforeValidator, PlainSerializer
 
-from linkgauge.orchestrator.cluster import Cluster, Scope
+from linkgauge.orchestrator.cluster import Cluster, Memory, Scope
 from linkgauge.orchestrator.patterns.notation import DeviceName, absence, parse_device
 from linkgauge.orchestrator.plan import fields
 from linkgauge.orchestrator.plan.fields import ListValued, Model, between, from_text, one_of
-from linkgauge.workers.ops import MAX_ITERATIONS, Device, Executor, Mode, Op, Schedule, Transfer
+from linkgauge.workers.ops import (
+    MAX_ITERATIONS,
+    TRANSPORTS,
+    Device,
+    Executor,
+    Mode,
+    Network,
+    Op,
+    Schedule,
+    Transfer,
+    Transport,
+)
 
-Condition = Literal["alone", "concurrent"]
+Condition = Literal["alone", "concurrent", "retest"]
 P = TypeVar("P", bound="Params")
 
 
@@ -36,20 +47,34 @@ class Misfit(Exception):
         self.path = path
 
 
+class Expect(Model):
+    """Limits that `check` applies to each op of a test."""
+
+    min_gb_per_s: fields.PositiveNumber | None = None
+    min_bus_gb_per_s: fields.PositiveNumber | None = None
+    min_tflop_per_s: fields.PositiveNumber | None = None
+    max_latency: fields.PositiveSeconds | None = None
+    max_slowdown: fields.PositiveNumber | None = None
+    gpus_per_host: Annotated[int, between(0, 1024)] | None = None
+
+
 class Params(Model):
     """A pattern is a subclass: its fields are its keys in a plan."""
+
+    default_iterations: ClassVar[int] = 10
 
     warmups: Annotated[int, between(0, MAX_ITERATIONS)] = 3
     iterations: Annotated[int, between(1, MAX_ITERATIONS)] | None = None
     duration: fields.PositiveSeconds | None = None
     settle: fields.Seconds = 0.0
     timeout: fields.PositiveSeconds | None = None
+    expect: Expect | None = None
 
     @abstractmethod
     def steps(self, cluster: Cluster) -> Iterator[Step]: ...
 
     def step(self, ops: Iterable[Op], condition: Condition | None = None) -> Step:
-        iterations = self.iterations or (1 if self.duration else 10)
+        iterations = self.iterations or (1 if self.duration else self.default_iterations)
         schedule = Schedule(self.warmups, iterations, self.duration or 0.0, self.settle)
         return Step(tuple(ops), schedule, self.timeout, condition)
 
@@ -66,8 +91,13 @@ class Traffic(Params):
     """A pattern that only moves data, and so can run beside a GEMM."""
 
     size: fields.SizeOrAuto = 256 << 20
-    blocks: fields.Blocks | None = None
-    threads: fields.Threads = 1
+    transport: Annotated[Transport, one_of(*TRANSPORTS)] | None = None
+    interface: fields.Text | None = None
+    streams: Annotated[int, between(1, 256)] = 1
+
+    @property
+    def network(self) -> Network:
+        return Network(self.transport, self.interface, self.streams)
 
     @property
     def size_bytes(self) -> int:
@@ -83,17 +113,24 @@ T = TypeVar("T", bound=Traffic)
 _Device = Annotated[DeviceName, from_text(parse_device), PlainSerializer(str, return_type=str)]
 
 
-class Pairwise(Traffic):
-    """A pattern of transfers between pairs of devices."""
+class OverDevices(Traffic):
+    """A pattern that ranges over devices."""
 
-    executor: Annotated[Executor, one_of(*get_args(Executor))] | None = None
     scope: Annotated[Scope, one_of(*get_args(Scope))] | None = None
+    memory: Annotated[Memory, one_of(*get_args(Memory))] | None = None
     devices: Annotated[tuple[_Device, ...], BeforeValidator(fields.as_list), ListValued] = ()
 
-    def groups(self, cluster: Cluster) -> list[list[Device]]:
+    @property
+    def wants_host_memory(self) -> bool:
+        return self.memory == "host" or (self.memory is None and self.transport == "tcp")
+
+    def groups(self, cluster: Cluster, scope: Scope | None) -> list[list[Device]]:
         """The sets of devices to range over. They are all measured at once."""
         if not self.devices:
-            return cluster.groups(self.scope)
+            memory = "host" if self.wants_host_memory else self.memory
+            if memory == "gpu" and not cluster.has_gpus:
+                raise Misfit(("memory",), "memory: gpu needs a GPU, and the run has none.")
+            return cluster.groups(scope, memory)
         found: dict[Device, None] = {}
         for rank in cluster.ranks:
             for position, name in enumerate(self.devices):
@@ -104,9 +141,17 @@ class Pairwise(Traffic):
         for device in found:
             by_host.setdefault(cluster.host(device), []).append(device)
         lonely = any(len(devices) == 1 for devices in by_host.values())
-        if self.scope == "cluster" or (self.scope is None and lonely):
+        if scope == "cluster" or (scope is None and lonely):
             return [list(found)]
         return list(by_host.values())
+
+
+class Pairwise(OverDevices):
+    """A pattern of transfers between pairs of devices."""
+
+    executor: Annotated[Executor, one_of(*get_args(Executor))] | None = None
+    blocks: fields.Blocks | None = None
+    threads: fields.Threads = 1
 
     def transfer(self, src: Device, dst: Device, mode: Mode = "copy") -> Transfer:
         """The source pushes, unless the op is a read or only the destination is a GPU."""
@@ -121,6 +166,7 @@ class Pairwise(Traffic):
             size_bytes=self.size_bytes,
             blocks=self.blocks if executor == "kernel" else None,
             threads=self.threads,
+            network=self.network,
         )
 
     def at_once(self, rounds_by_group: Iterable[Iterable[Iterable[Op]]]) -> Iterator[Step]:

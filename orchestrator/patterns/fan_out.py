@@ -31,7 +31,9 @@ class FanOut(Pairwise):
         return most
 
     def steps(self, cluster: Cluster) -> Iterator[Step]:
-        return self.at_once(self._rounds(devices, cluster) for devices in self.groups(cluster))
+        return self.at_once(
+            self._rounds(devices, cluster) for devices in self.groups(cluster, self.scope)
+        )
 
     def _rounds(self, devices: Sequence[Device], cluster: Cluster) -> Iterator[list[Transfer]]:
         has = f"{cluster.host(devices[0])} has {counted(len(devices), 'device')} to range over"

@@ -40,7 +40,7 @@ class GemmInterference(Params):
         return (self, self.traffic)
 
     def resolved(self, cluster: Cluster, auto_size_bytes: int) -> "GemmInterference":
-        timing = {key: getattr(self, key) for key in Params.model_fields}
+        timing = {key: getattr(self, key) for key in Params.model_fields if key != "expect"}
         if not self.iterations and not self.duration:
             timing["duration"] = _DEFAULT_DURATION_S
         own = self.traffic.model_fields_set

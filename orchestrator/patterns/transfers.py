@@ -34,6 +34,8 @@ def _as_items(value: Any) -> Any:
 
 class Transfers(Traffic):
     transfers: Annotated[tuple[Item, ...], BeforeValidator(_as_items), ListValued]
+    blocks: fields.Blocks | None = None
+    threads: fields.Threads = 1
 
     def steps(self, cluster: Cluster) -> Iterator[Step]:
         yield self.step(
@@ -53,6 +55,7 @@ class Transfers(Traffic):
             size_bytes=item.size or self.size_bytes,
             blocks=(item.blocks or self.blocks) if name.executor == "kernel" else None,
             threads=item.threads or self.threads,
+            network=self.network,
         )
         for device in transfer.devices:
             if missing := absence(device, cluster):

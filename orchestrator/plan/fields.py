@@ -64,6 +64,19 @@ def _positive_seconds(text: str) -> float:
     return seconds
 
 
+def _positive_number(text: str) -> float:
+    if (number := units.parse_number(text)) <= 0:
+        raise ValueError("it must be more than 0")
+    return number
+
+
+def _switch(text: str) -> bool:
+    return word(text, ("true", "false", "yes", "no", "on", "off")) in ("true", "yes", "on")
+
+
+Switch = Annotated[bool, from_text(_switch)]
+Text = Annotated[str, from_text(str)]
+PositiveNumber = Annotated[float, from_text(_positive_number)]
 Size = Annotated[int, from_text(units.parse_size)]
 SizeOrAuto = Annotated[int | Literal["auto"], from_text(_size_or_auto)]
 Seconds = Annotated[float, from_text(units.parse_seconds)]

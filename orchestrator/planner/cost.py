@@ -4,12 +4,15 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from linkgauge.orchestrator.cluster import Cluster
-from linkgauge.workers.ops import Device, Dtype, Gemm, Op, RoutedOp, Schedule
+from linkgauge.workers.ops import TRANSPORTS, Device, Dtype, Gemm, RoutedOp, Schedule, Transfer
 
 # Round figures for one device of today. They weigh steps for the progress bar and set generous
 # deadlines; no result depends on them.
 _GPU_BYTES_PER_S = {"local": 1e12, "peer": 2e11, "ipc": 2e11}
 _GPU_HOST_BYTES_PER_S = 3e10
+_NETWORK_BYTES_PER_S = {"nccl": 1e10, "mpi": 2e9, "tcp": 1e9}
+_NETWORK_LATENCY_S = 5e-5
+_NCCL_SETUP_S = 1.0
 _BLOCK_BYTES_PER_S = 4e10
 _THREAD_BYTES_PER_S = 8e9
 _GPU_FLOP_PER_S: dict[Dtype, float] = {
@@ -28,10 +31,10 @@ _DEADLINE_FLOOR_S = 120.0
 _DEADLINE_MARGIN = 200
 
 
-def memory_by_device(ops: Iterable[Op]) -> Counter[Device]:
+def memory_by_device(ops: Iterable[RoutedOp]) -> Counter[Device]:
     needs: Counter[Device] = Counter()
-    for op in ops:
-        for device, size_bytes in op.buffers:
+    for routed in ops:
+        for device, size_bytes in routed.buffers:
             needs[device] += size_bytes
     return needs
 
@@ -56,12 +59,15 @@ def times_s(
         return 0.0, _DEADLINE_FLOOR_S
     busy: dict[Device, float] = {}
     for routed in ops:
-        busy[routed.op.device] = busy.get(routed.op.device, 0.0) + _iteration_s(routed)
+        seconds = _iteration_s(routed)
+        for device in {routed.op.src, routed.op.dst}:
+            busy[device] = busy.get(device, 0.0) + seconds
     iteration_s = max(busy.values())
     setup_s = max(
         size_bytes / (_GPU_SETUP_BYTES_PER_S if device.is_gpu else _HOST_SETUP_BYTES_PER_S)
         for device, size_bytes in needs.items()
     )
+    setup_s += _NCCL_SETUP_S if any(routed.path == "nccl" for routed in ops) else 0.0
     fixed_s = schedule.settle_s + _STEP_OVERHEAD_S
     untimed_s, timed_s = setup_s + schedule.warmups * iteration_s, schedule.iterations * iteration_s
     return (
@@ -78,6 +84,8 @@ def _iteration_s(routed: RoutedOp) -> float:
     if isinstance(op, Gemm):
         rate = _GPU_FLOP_PER_S[op.dtype] if op.device.is_gpu else _THREAD_FLOP_PER_S
         return op.flop / rate + 1e-5
+    if routed.path in TRANSPORTS or not isinstance(op, Transfer):
+        return op.size_bytes / _NETWORK_BYTES_PER_S[routed.path] + _NETWORK_LATENCY_S
     rate = _THREAD_BYTES_PER_S
     if op.device.is_gpu:
         rate = _GPU_BYTES_PER_S.get(routed.path, _GPU_HOST_BYTES_PER_S)

@@ -1,21 +1,58 @@
 """Picks each op's path from where its ends are."""
 
+from dataclasses import replace
+
 from linkgauge.orchestrator.cluster import Cluster
 from linkgauge.orchestrator.roster import ISOLATION_REMEDY
-from linkgauge.workers.ops import Gemm, Op, Path, Transfer
+from linkgauge.workers.ops import (
+    Collective,
+    Device,
+    Executor,
+    Gemm,
+    Op,
+    Path,
+    PingPong,
+    Transfer,
+    Transport,
+)
+
+_MOST_MPI_FLOATS = 2**31 - 1
+_USE_HOST_MEMORY = "set memory: host to measure from host memory"
 
 
 class NoPath(Exception):
     """The op cannot run as it was asked for. It is skipped, never run some other way."""
 
 
-def choose_path(op: Op, cluster: Cluster) -> Path:
+def route(op: Op, cluster: Cluster) -> tuple[Op, Path]:
+    """The op as it will really run, and its path."""
     if isinstance(op, Gemm):
         if not op.device.is_gpu and op.dtype not in ("fp32", "fp64"):
             raise NoPath(f"BLAS has no {op.dtype} GEMM; on CPUs use fp32 or fp64")
-        return "local"
-    if len({cluster.host(device) for device in op.devices}) > 1:
-        raise NoPath("its ends are on different nodes, and there is no path between nodes")
+        return op, "local"
+    if (
+        isinstance(op, Transfer)
+        and not op.network.transport
+        and len({cluster.host(device) for device in op.devices}) == 1
+    ):
+        return op, _within_a_node(op, cluster)
+    transport = op.network.transport or _default_transport(op, cluster)
+    _CHECKS[transport](op, cluster)
+    executor: Executor = "kernel" if transport == "nccl" else "cpu"
+    if not isinstance(op, Transfer):
+        return replace(op, executor=executor), transport
+    if len(op.sources) > 1 or len(op.destinations) > 1 or op.device not in (op.src, op.dst):
+        raise NoPath(f"{transport} needs one source and one destination, and runs at one of them")
+    if op.executor == "dma":
+        raise NoPath(f"a copy engine cannot send over {transport}")
+    if op.mode == "read" and transport != "mpi":
+        raise NoPath(f"{transport} has no one-sided read; mpi has")
+    device = op.dst if op.mode == "read" else op.src
+    threads = op.network.streams if transport == "tcp" else 1
+    return replace(op, executor=executor, device=device, blocks=None, threads=threads), transport
+
+
+def _within_a_node(op: Transfer, cluster: Cluster) -> Path:
     _check_executor(op)
     _check_reach(op, cluster)
     foreign = [device for device in op.devices if device.rank != op.device.rank]
@@ -46,3 +83,64 @@ def _check_reach(op: Transfer, cluster: Cluster) -> None:
         if all(gpu.uuid != uuid for gpu in cluster.ranks[op.device.rank].inventory.gpus):
             raise NoPath(f"rank {op.device.rank} cannot see {end}. {ISOLATION_REMEDY}")
         raise NoPath(f"{op.device} has no peer access to {end}")
+
+
+NetworkOp = Transfer | PingPong | Collective
+
+
+def _default_transport(op: NetworkOp, cluster: Cluster) -> Transport:
+    if all(device.is_gpu for device in op.devices):
+        has_nccl = all(_has_nccl(device, cluster) for device in op.devices)
+        if has_nccl or not (cluster.mpi and cluster.mpi.gpu_memory):
+            return "nccl"
+    return "mpi" if cluster.mpi or isinstance(op, Collective) else "tcp"
+
+
+def _has_nccl(device: Device, cluster: Cluster) -> bool:
+    return "nccl" in cluster.ranks[device.rank].inventory.versions
+
+
+def _check_nccl(op: NetworkOp, cluster: Cluster) -> None:
+    for device in op.devices:
+        if not device.is_gpu:
+            raise NoPath(f"NCCL moves only GPU memory, and {device} is host memory")
+        if not _has_nccl(device, cluster):
+            raise NoPath(
+                f"NCCL is not installed on {cluster.host(device)}: install linkgauge's cuda12 or "
+                f"cuda13 extra, or {_USE_HOST_MEMORY}"
+            )
+
+
+def _check_mpi(op: NetworkOp, cluster: Cluster) -> None:
+    if cluster.mpi is None:
+        raise NoPath("the mpi path needs the MPI dispatcher: start linkgauge with mpiexec or srun")
+    if not cluster.mpi.threads:
+        raise NoPath("the mpi path needs MPI_THREAD_MULTIPLE, which this MPI did not give")
+    if isinstance(op, Collective):
+        if op.size_bytes // 4 > _MOST_MPI_FLOATS:
+            raise NoPath("an MPI collective takes less than 8 GiB")
+    elif op.src.rank == op.dst.rank:
+        raise NoPath("the mpi path needs its ends on two ranks")
+    if any(device.is_gpu for device in op.devices):
+        if not cluster.mpi.gpu_memory:
+            raise NoPath(
+                f"this MPI library does not take GPU memory: use nccl, or {_USE_HOST_MEMORY}"
+            )
+        if isinstance(op, Transfer) and op.mode != "copy":
+            # Libraries that can send GPU memory often crash on a window of it, and none says which.
+            raise NoPath(f"one-sided MPI is used on host memory only: {_USE_HOST_MEMORY}")
+
+
+def _check_tcp(op: NetworkOp, cluster: Cluster) -> None:
+    if isinstance(op, Collective):
+        raise NoPath("tcp has no collectives: use nccl or mpi")
+    for device in op.devices:
+        if device.is_gpu:
+            raise NoPath(f"tcp moves only host memory, and {device} is a GPU: {_USE_HOST_MEMORY}")
+        inventory, wanted = cluster.ranks[device.rank].inventory, op.network.interface
+        if wanted and inventory.interfaces and wanted not in inventory.interfaces:
+            has = ", ".join(inventory.interfaces)
+            raise NoPath(f"{inventory.host} has no interface {wanted} that is up; it has {has}")
+
+
+_CHECKS = {"nccl": _check_nccl, "mpi": _check_mpi, "tcp": _check_tcp}

@@ -3,16 +3,21 @@
 import hashlib
 import zlib
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from linkgauge.orchestrator.cluster import Cluster
+from linkgauge.orchestrator.components import components
 from linkgauge.orchestrator.patterns.base import Condition, Step
+from linkgauge.orchestrator.patterns.fabric import InRounds
 from linkgauge.orchestrator.plan.model import Test
 from linkgauge.orchestrator.planner import cost
-from linkgauge.orchestrator.planner.paths import NoPath, choose_path
+from linkgauge.orchestrator.planner.paths import NoPath, route
+from linkgauge.orchestrator.planner.teams import form_teams
 from linkgauge.workers.ops import Device, Op, RoutedOp, Schedule, Task, Transfer
+
+_NO_LOCKSTEP_BACKGROUND = "NCCL ops, collectives and ping-pongs run only as measured ops"
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,16 @@ class PlannedStep:
     def has_background(self) -> bool:
         return any(routed.op.background for routed in self.ops)
 
+    def entangled(self, ranks: Collection[int], cluster: Cluster) -> set[int]:
+        """These ranks, and all whose ops would hang without them or run under a lighter load."""
+        joined: list[Iterable[object]] = [
+            [("team", routed.meeting), *(device.rank for device in routed.op.devices)]
+            for routed in self.ops
+        ]
+        joined += ([host, *(rank.index for rank in own)] for host, own in cluster.hosts.items())
+        groups = (group for group in components(joined) if any(rank in group for rank in ranks))
+        return {member for group in groups for member in group if isinstance(member, int)}
+
     def tasks(self) -> dict[int, Task]:
         shares: dict[int, list[RoutedOp]] = {}
         for routed in self.ops:
@@ -58,27 +73,30 @@ def plan_steps(tests: Iterable[Test], cluster: Cluster) -> Iterator[PlannedStep]
             yield plan_step(test, step, _step_id(identity, step, cluster), cluster)
 
 
+def plan_retests(
+    test: Test, pairs: Iterable[tuple[str, str]], after: str, cluster: Cluster
+) -> Iterator[PlannedStep]:
+    """`after` is the id of the test's last step."""
+    assert isinstance(test.params, InRounds)
+    for number, step in enumerate(test.params.retest_steps(pairs, cluster)):
+        yield plan_step(test, step, _step_id((after, number), step, cluster), cluster)
+
+
 def plan_step(test: Test, step: Step, step_id: str, cluster: Cluster) -> PlannedStep:
-    routed: list[RoutedOp] = []
-    skipped: list[SkippedOp] = []
-    base_seed = zlib.crc32(step_id.encode())
-    for index, op in enumerate(step.ops):
-        try:
-            # Far apart, because an op's sources take consecutive seeds.
-            seed = (base_seed + index * 0x9E3779B1) % 2**32
-            routed.append(RoutedOp(index, op, choose_path(op, cluster), seed))
-        except NoPath as reason:
-            skipped.append(SkippedOp(index, op, str(reason)))
-    lost = [skip for skip in skipped if skip.op.background]
+    routed, skipped = _route(step, zlib.crc32(step_id.encode()), cluster)
+    lost = [skip.reason for skip in skipped if skip.op.background]
+    background = [item for item in routed if item.op.background]
+    if any(item.in_lockstep for item in background):
+        lost, background = [_NO_LOCKSTEP_BACKGROUND], []
     skipped = [skip for skip in skipped if not skip.op.background]
-    if lost and not any(item.op.background for item in routed):
-        reason_text = f"its background cannot run: {lost[0].reason}"
-        skipped += [SkippedOp(item.index, item.op, reason_text) for item in routed]
-        routed = []
-    if all(item.op.background for item in routed):
-        routed = []
+    measured = [item for item in routed if not item.op.background]
+    if lost and not background:
+        reason = f"its background cannot run: {lost[0]}"
+        skipped += [SkippedOp(item.index, item.op, reason) for item in measured]
+        measured = []
+    routed = routed if measured else []
     ops = _share_sms(routed, cluster)
-    needs = cost.memory_by_device(item.op for item in ops)
+    needs = cost.memory_by_device(ops)
     estimated_s, deadline_s = cost.times_s(ops, needs, step.schedule)
     return PlannedStep(
         step_id,
@@ -91,6 +109,25 @@ def plan_step(test: Test, step: Step, step_id: str, cluster: Cluster) -> Planned
         estimated_s,
         step.timeout_s or deadline_s,
     )
+
+
+def _route(step: Step, base_seed: int, cluster: Cluster) -> tuple[list[RoutedOp], list[SkippedOp]]:
+    with_paths = []
+    skipped = []
+    for index, op in enumerate(step.ops):
+        try:
+            # Far apart, because an op's sources take consecutive seeds.
+            seed = (base_seed + index * 0x9E3779B1) % 2**32
+            with_paths.append(RoutedOp(index, *route(op, cluster), seed))
+        except NoPath as reason:
+            skipped.append(SkippedOp(index, op, str(reason)))
+    routed = []
+    for item, problem in form_teams(with_paths, cluster):
+        if problem:
+            skipped.append(SkippedOp(item.index, item.op, problem))
+        else:
+            routed.append(item)
+    return sorted(routed, key=lambda item: item.index), skipped
 
 
 def _step_id(identity: tuple[object, ...], step: Step, cluster: Cluster) -> str:
@@ -111,7 +148,9 @@ def _share_sms(ops: Sequence[RoutedOp], cluster: Cluster) -> tuple[RoutedOp, ...
 
     def shared(routed: RoutedOp) -> RoutedOp:
         op = kernels.get(routed.index)
-        if op is None or op.blocks or (count := sharers[cluster.identity(op.device)]) == 1:
+        if op is None or op.blocks or routed.path == "nccl":
+            return routed
+        if (count := sharers[cluster.identity(op.device)]) == 1:
             return routed
         blocks = max(1, cluster.gpu(op.device).sm_count // count)
         return replace(routed, op=replace(op, blocks=blocks))

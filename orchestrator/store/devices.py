@@ -6,6 +6,7 @@ import pyarrow as pa
 
 from linkgauge.orchestrator.cluster import Cluster
 from linkgauge.orchestrator.store.schema import SCHEMAS
+from linkgauge.workers.inventory import Gpu
 from linkgauge.workers.ops import Device
 
 
@@ -24,6 +25,7 @@ def device_rows(cluster: Cluster) -> pa.Table:
                 "memory_bytes": gpu.memory_bytes,
                 "cache_bytes": gpu.cache_bytes,
                 "sm_count": gpu.sm_count,
+                **_pcie(gpu),
             }
             for device, gpu in zip(rank.gpu_devices, rank.gpus, strict=True)
         )
@@ -40,3 +42,15 @@ def device_rows(cluster: Cluster) -> pa.Table:
             for node in rank.inventory.numa_nodes
         )
     return pa.Table.from_pylist(rows, SCHEMAS["devices"])
+
+
+def _pcie(gpu: Gpu) -> dict[str, Any]:
+    if (narrowest := gpu.narrowest_link) is None:
+        return {}
+    return {
+        "pcie_gt_per_s": gpu.pcie_chain[0].speed_gt_per_s,
+        "pcie_width": gpu.pcie_chain[0].max_width,
+        "narrowest_address": narrowest.address,
+        "narrowest_gt_per_s": narrowest.speed_gt_per_s,
+        "narrowest_width": narrowest.width,
+    }

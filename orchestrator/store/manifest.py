@@ -61,7 +61,10 @@ def describe(outline: Outline, dispatcher: str, versions: Mapping[str, str]) -> 
             for rank in outline.cluster.ranks
         ],
         "hosts": {
-            host: {"versions": ranks[0].inventory.versions}
+            host: {
+                "slurm_name": ranks[0].inventory.slurm_name,
+                "versions": ranks[0].inventory.versions,
+            }
             for host, ranks in outline.cluster.hosts.items()
         },
         "versions": {**outline.cluster.ranks[0].inventory.versions, "linkgauge": __version__}

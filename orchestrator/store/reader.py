@@ -2,9 +2,13 @@
 
 import json
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -32,6 +36,11 @@ class Run:
     def succeeded(self) -> bool:
         """Something was measured, and nothing went wrong."""
         return "ok" in self.statuses and self.statuses.keys() <= {"ok", "skipped"}
+
+    def rows_by_test(self) -> Iterator[list[dict[str, Any]]]:
+        """The rows of `results/`, one test at a time."""
+        rows = (row for batch in self.results.to_batches(4096) for row in batch.to_pylist())
+        return (list(group) for _, group in groupby(rows, itemgetter("test_index")))
 
     def table(self, dataset: str) -> pa.Table:
         """Columns that came after the run was written are null."""

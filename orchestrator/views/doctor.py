@@ -39,6 +39,8 @@ def print_doctor(cluster: Cluster, sampling: Sampling | None, out: Console) -> N
     for warning in roster.warnings(cluster):
         say(out, f"warning: {warning}", "yellow")
     out.print()
+    out.print(table(["interface", "address"], inventory.interfaces.items(), left=(0, 1)))
+    out.print()
     out.print(table(["software", "found"], _software(rank), left=(0, 1)))
     out.print()
     out.print(table(["counters", "found"], _counters(sampling), left=(0, 1)))
@@ -60,12 +62,11 @@ def _print_gpus(rank: Rank, out: Console) -> None:
 
 
 def _pcie(gpu: Gpu) -> str:
-    if not gpu.pcie_chain:
+    if (narrowest := gpu.narrowest_link) is None:
         return "not shown by this system"
     own = gpu.pcie_chain[0]
-    narrowest = min(gpu.pcie_chain, key=lambda link: link.speed_gt_per_s * link.width)
-    text = f"{own.speed_gt_per_s:g} GT/s x{own.width}"
-    if narrowest is own:
+    text = f"{own.speed_gt_per_s:g} GT/s x{own.max_width}"
+    if narrowest is own and own.width == own.max_width:
         return text
     return (
         f"{text}, but {narrowest.speed_gt_per_s:g} GT/s x{narrowest.width} at {narrowest.address}"
@@ -74,6 +75,8 @@ def _pcie(gpu: Gpu) -> str:
 
 def _software(rank: Rank) -> Iterator[Sequence[str]]:
     yield from rank.inventory.versions.items()
+    if rank.gpus and "nccl" not in rank.inventory.versions:
+        yield "nccl", 'no; for GPU memory between nodes, pip install ".[cuda13]" or ".[cuda12]"'
     for package, extra in (("mpi4py", "mpi"), ("ray", "ray")):
         try:
             yield package, metadata.version(package)

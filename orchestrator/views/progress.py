@@ -83,7 +83,7 @@ class ProgressView:
             bar.start()
 
     def step_started(self, step: PlannedStep) -> None:
-        count = f"{self._done + 1}/{self._steps}"
+        count = "retest" if step.condition == "retest" else f"{self._done + 1}/{self._steps}"
         if self._bar:
             bar, task = self._bar
             done_s = self._time_left.done_s
@@ -96,8 +96,9 @@ class ProgressView:
             self._logged = (step.test.index, time.monotonic())
 
     def step_finished(self, step: PlannedStep, problems: Sequence[str]) -> None:
-        self._done += 1
-        self._time_left.advance(step.estimated_s)
+        if step.condition != "retest":  # which nobody could plan for
+            self._done += 1
+            self._time_left.advance(step.estimated_s)
         for problem in problems[:_PROBLEMS_SHOWN]:
             say(self._out, f"{step.test.title}: {problem}", "red")
 

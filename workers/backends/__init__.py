@@ -1,11 +1,15 @@
 """Back ends: memory and executors, for CPUs and for GPUs."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from linkgauge.workers.backends.base import Backend
 from linkgauge.workers.backends.cpu.backend import CpuBackend
 from linkgauge.workers.ops import Device
 from linkgauge.workers.topology import allowed_cpus, numa_nodes
+
+if TYPE_CHECKING:
+    from linkgauge.workers.backends.cuda.backend import CudaBackend
 
 
 class Backends:
@@ -13,17 +17,25 @@ class Backends:
 
     def __init__(self, rank: int, gpu_ordinals: Sequence[int]) -> None:
         self.rank = rank
+        self._gpu_ordinals = gpu_ordinals
         nodes = numa_nodes()
-        self._by_device: dict[Device, Backend] = {
-            Device(rank, "C", node.index): CpuBackend(node, allowed_cpus(), len(nodes) > 1)
-            for node in nodes
+        self._hosts = {
+            node.index: CpuBackend(node, allowed_cpus(), len(nodes) > 1) for node in nodes
         }
-        self.host = next(iter(self._by_device.values()))
-        if gpu_ordinals:
-            from linkgauge.workers.backends.cuda.backend import CudaBackend
-
-            for index, ordinal in enumerate(gpu_ordinals):
-                self._by_device[Device(rank, "G", index)] = CudaBackend(ordinal)
+        self._gpus: dict[int, CudaBackend] = {}
+        self.host = next(iter(self._hosts.values()))
 
     def __getitem__(self, device: Device) -> Backend:
-        return self._by_device[device]
+        return self.gpu(device.index) if device.is_gpu else self._hosts[device.index]
+
+    def gpu(self, index: int) -> "CudaBackend":
+        """The first use makes the GPU's context."""
+        if index not in self._gpus:
+            from linkgauge.workers.backends.cuda.backend import CudaBackend
+
+            self._gpus[index] = CudaBackend(self._gpu_ordinals[index])
+        return self._gpus[index]
+
+    def cpus(self, device: Device) -> Sequence[int]:
+        """The cores for threads that move this device's memory."""
+        return allowed_cpus() if device.is_gpu else self._hosts[device.index].cpus

@@ -23,6 +23,9 @@ class Buffer(Protocol):
     address: int
     size_bytes: int
 
+    def view(self, offset: int, size_bytes: int) -> "Buffer":
+        """A part of it, to fill or to check. It is never closed."""
+
     def fill(self, content: Content) -> None: ...
 
     def poison(self) -> None: ...

@@ -9,6 +9,7 @@ struct Content {
     u32 seeds[MAX_ENDS];
     u32 sources;
     u32 fill_word;
+    u32 weights[2];  // 0 for none
 };
 
 __device__ __forceinline__ u32 mix(u32 x) {
@@ -31,7 +32,9 @@ __device__ __forceinline__ u32 content_word(const Content& content, u64 index) {
     u32 word = source_word(content.seeds[0], index);
     for (u32 s = 1; s < content.sources; ++s)
         word = add_floats(word, source_word(content.seeds[s], index));
-    return word;
+    if (content.weights[0] == 0) return word;
+    return __float_as_uint(float((word & 255) * content.weights[0] +
+                                 ((word >> 8 & 3) + 1) * content.weights[1]));
 }
 
 __device__ __forceinline__ u64 thread_index() { return u64(blockIdx.x) * blockDim.x + threadIdx.x; }

@@ -42,9 +42,15 @@ class Recording:
         self.background = background
         self.schedule = schedule
         self._timed_from_ns = 0
+        self._dropped = 0
         self._stopped = False
         self._starts_ns: list[int] = []
         self._seconds: list[float] = []
+
+    def fix_counts(self, untimed: int, timed: int) -> None:
+        """Run exactly so many iterations, whatever the schedule says about time."""
+        self.schedule = Schedule(0, untimed + timed)
+        self._dropped = untimed
 
     def begin(self, start_ns: int) -> None:
         if self.schedule.settle_s and not self.background:
@@ -82,7 +88,9 @@ class Recording:
             self._seconds.append(seconds)
 
     def timing(self) -> Timing:
-        return Timing(tuple(self._starts_ns), tuple(self._seconds))
+        return Timing(
+            tuple(self._starts_ns[self._dropped :]), tuple(self._seconds[self._dropped :])
+        )
 
     def _end_ns(self) -> int:
         return self._starts_ns[-1] + math.ceil(self._seconds[-1] * 1e9)

@@ -116,7 +116,7 @@ class StreamEngine:
         self._gpus = {lane.gpu for lane, _ in lanes}
         for gpu in self._gpus:
             Gate.load(gpu)
-        self._gate = Gate.shared()
+        self._gate = Gate.shared("streams")
         self._measured = threading.Event()
         self._failed = False
         self._feeder: Jobs | None = None

@@ -1,17 +1,25 @@
 """How each kind of op runs over each path."""
 
-from collections.abc import Callable
+from importlib import import_module
 
-from linkgauge.workers.ops import Gemm, Path, RoutedOp, Transfer
+from linkgauge.workers.ops import Path, RoutedOp
 from linkgauge.workers.transports.base import Context, Part
-from linkgauge.workers.transports.gemm import LocalGemm
-from linkgauge.workers.transports.mapped import MappedTransfer
 
-PARTS: dict[tuple[type, Path], Callable[[RoutedOp, Context], Part]] = {
-    (Gemm, "local"): LocalGemm,
-    (Transfer, "local"): MappedTransfer,
-    (Transfer, "peer"): MappedTransfer,
-    (Transfer, "host"): MappedTransfer,
-    (Transfer, "ipc"): MappedTransfer,
-    (Transfer, "shm"): MappedTransfer,
+# Each module has `PARTS`, a class for each kind of op. It is imported when first used, because
+# some need a library that only a GPU machine or an MPI rank can load.
+MODULES: dict[Path, str] = {
+    "local": "mapped",
+    "peer": "mapped",
+    "host": "mapped",
+    "ipc": "mapped",
+    "shm": "mapped",
+    "tcp": "tcp",
+    "mpi": "mpi",
+    "nccl": "nccl",
 }
+
+
+def part_for(routed: RoutedOp, context: Context) -> Part:
+    module = import_module(f"{__name__}.{MODULES[routed.path]}")
+    part: Part = module.PARTS[type(routed.op)](routed, context)
+    return part

@@ -1,4 +1,4 @@
-"""Transfers whose executor addresses every end itself: within a rank, or over `ipc` and `shm`."""
+"""Ops whose executor addresses all their memory itself: within a rank, or over `ipc` and `shm`."""
 
 from collections.abc import Mapping
 from contextlib import closing
@@ -7,7 +7,7 @@ from typing import Any
 from linkgauge.workers.backends.base import Buffer, Work
 from linkgauge.workers.content import Content
 from linkgauge.workers.lanes.base import Lane
-from linkgauge.workers.ops import RoutedOp, Transfer
+from linkgauge.workers.ops import Gemm, RoutedOp, Transfer
 from linkgauge.workers.transports.base import Context, destination_fault
 
 
@@ -20,12 +20,12 @@ class MappedTransfer:
         self._context = context
         self._content = Content.of(routed.seed, len(op.sources))
         self._ends = (*op.sources, *op.destinations)
-        self._executes = op.device.rank == context.backends.rank
+        self._executes = context.owns(op.device)
         self._work: Work | None = None
         self._buffers: dict[int, Buffer] = {}
         shared = not self._executes
         for position, device in enumerate(self._ends):
-            if device.rank != context.backends.rank:
+            if not context.owns(device):
                 continue
             if position < len(op.sources):
                 content = self._content.source(position)
@@ -65,3 +65,23 @@ class MappedTransfer:
         if self._work is not None and self._work.verify is not None:
             faults.append(self._work.verify())
         return "; ".join(filter(None, faults)) or None
+
+
+class LocalGemm:
+    """A GEMM stays on its device."""
+
+    def __init__(self, routed: RoutedOp, context: Context) -> None:
+        assert isinstance(routed.op, Gemm)
+        self._work = context.backends[routed.op.device].gemm(routed.op, routed.seed, context.owned)
+
+    def offer(self) -> None:
+        return None
+
+    def connect(self, offers: Mapping[int, Any]) -> Lane:
+        return self._work.lane
+
+    def verify(self) -> str | None:
+        return self._work.verify() if self._work.verify else None
+
+
+PARTS = {Transfer: MappedTransfer, Gemm: LocalGemm}

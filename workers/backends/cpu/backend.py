@@ -80,7 +80,7 @@ class CpuBackend:
         content: Content,
         resources: ExitStack,
     ) -> Work:
-        spans = _split(op.size_bytes, op.threads)
+        spans = split(op.size_bytes, op.threads)
         sums = [0] * len(spans)
         calls: list[Callable[[], object]] = []
         for thread, span in enumerate(spans):
@@ -139,7 +139,7 @@ def _views(buffers: Sequence[Buffer], span: slice) -> list[Bytes]:
     return views
 
 
-def _split(size_bytes: int, threads: int) -> list[slice]:
+def split(size_bytes: int, threads: int) -> list[slice]:
     """Even shares that meet on cache lines. A thread with nothing to do gets none."""
     lines = -(-size_bytes // _CACHE_LINE_BYTES)
     edges = [lines * thread // threads * _CACHE_LINE_BYTES for thread in range(threads + 1)]

@@ -1,5 +1,6 @@
 """Host memory, private or shared between the ranks of a node."""
 
+import copy
 import ctypes
 import mmap
 import os
@@ -81,6 +82,12 @@ class HostBuffer:
         arguments = (self.address, self.size_bytes, _MPOL_BIND, ctypes.addressof(mask))
         call = (_SYS_MBIND[platform.machine()], *arguments, 64 * len(mask) + 1, 0)
         return bool(_libc.syscall(*map(ctypes.c_ulong, call)) == 0)
+
+    def view(self, offset: int, size_bytes: int) -> "HostBuffer":
+        view = copy.copy(self)
+        view.data = self.data[offset : offset + size_bytes]
+        view.address, view.size_bytes = self.address + offset, size_bytes
+        return view
 
     def fill(self, content: Content) -> None:
         for offset, piece in content.rows(self.size_bytes):

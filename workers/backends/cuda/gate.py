@@ -26,7 +26,8 @@ class Gate:
 
     @staticmethod
     @cache
-    def shared() -> "Gate":
+    def shared(user: str) -> "Gate":
+        """Each kind of engine has its own, because it opens it from its own thread."""
         return Gate()
 
     @staticmethod

@@ -14,13 +14,16 @@ _OUT_OF_MEMORY = 2
 _IPC_GRANULE_BYTES = 2 << 20
 """An IPC handle shares a whole granule, so a shared buffer gets granules of its own."""
 
-_CONTENT = np.dtype([("seeds", "u4", MAX_ENDS), ("sources", "u4"), ("fill_word", "u4")])
+_CONTENT = np.dtype(
+    [("seeds", "u4", MAX_ENDS), ("sources", "u4"), ("fill_word", "u4"), ("weights", "u4", 2)]
+)
 
 
 def content_argument(content: Content) -> object:
     """The `Content` of content.cuh. CuPy passes an array of one struct by value."""
     seeds = (*content.seeds, *[0] * (MAX_ENDS - len(content.seeds)))
-    return np.array([(seeds, len(content.seeds), content.fill_byte * 0x01010101)], _CONTENT)
+    fill_word = content.fill_byte * 0x01010101
+    return np.array([(seeds, len(content.seeds), fill_word, content.weights or (0, 0))], _CONTENT)
 
 
 class GpuBuffer:
@@ -52,6 +55,9 @@ class GpuBuffer:
         gpu.use()
         address = runtime.ipcOpenMemHandle(handle)
         return GpuBuffer(gpu, address, size_bytes, runtime.ipcCloseMemHandle)
+
+    def view(self, offset: int, size_bytes: int) -> "GpuBuffer":
+        return GpuBuffer(self.gpu, self.address + offset, size_bytes, lambda _: None)
 
     def fill(self, content: Content) -> None:
         self.gpu.run(self.gpu.kernel("buffer.cu", "fill"), *self._span(), content_argument(content))

@@ -1,0 +1,156 @@
+"""What each link should do, judged from its like. docs/check.md gives the reasoning."""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from statistics import median
+from typing import TypeVar
+
+from linkgauge.orchestrator.check.links import LATENCY, End, Link
+
+K = TypeVar("K", bound=Hashable)
+
+_PATTERNS_WITHOUT_SHARED_LINKS = ("survey", "latency", "ring")
+"""Under the others' loads a link's rate says more about its rivals than about itself."""
+
+_PATTERNS_THAT_TREAT_GPUS_ALIKE = ("all_to_all", "survey")
+_DISQUALIFYING_FLAGS = {"shared_gpu", "oversubscribed", "fits_in_cache"}
+LEAST_HOSTS = 3
+_LEAST_GPUS = 4
+_HOPELESS_TOLERANCE = 0.6
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Links whose `expected` is set."""
+
+    links: Sequence[Link]
+    noise: float
+    """The relative scatter of one measurement, as a standard deviation."""
+    least_tolerance: float
+    finds_boundaries: bool = False
+    has_classes: bool = False
+    """Healthy links may differ, so a lone link is held only to the slowest class."""
+
+    @property
+    def tolerance(self) -> float:
+        """The deficit beyond which a link is suspect. Many suspects can convict a GPU or host."""
+        return max(self.least_tolerance, 3 * self.noise)
+
+    @property
+    def is_hopeless(self) -> bool:
+        return self.tolerance > _HOPELESS_TOLERANCE
+
+    def convicts_alone(self, deficit: float, was_retested: bool) -> bool:
+        """A lone link has no others to bear it out, so it must be slower still."""
+        least = self.least_tolerance + (0.03 if was_retested else 0.15)
+        return deficit > max(least, 5 * self.noise)
+
+
+def comparisons(pattern: str, links: Iterable[Link]) -> Iterator[Comparison]:
+    """One test's links, in sets that can be judged together."""
+    usable = with_retests([link for link in links if _DISQUALIFYING_FLAGS.isdisjoint(link.flags)])
+    for (crosses, _), alike in grouped(usable, lambda link: (link.crosses, link.likeness)).items():
+        hosts = {end.host for link in alike for end in (link.src, link.dst)}
+        if crosses:
+            if len(hosts) >= LEAST_HOSTS and pattern in _PATTERNS_WITHOUT_SHARED_LINKS:
+                yield _between_hosts(alike)
+        elif with_twins := _against_other_hosts(alike):
+            yield with_twins
+        elif pattern in _PATTERNS_THAT_TREAT_GPUS_ALIKE:
+            for own in grouped(alike, lambda link: link.src.host).values():
+                if within := _within_a_host(own):
+                    yield within
+
+
+def grouped(links: Iterable[Link], key: Callable[[Link], K]) -> dict[K, list[Link]]:
+    groups: dict[K, list[Link]] = {}
+    for link in links:
+        groups.setdefault(key(link), []).append(link)
+    return groups
+
+
+def rates_by_end(links: Iterable[Link]) -> dict[End, list[float]]:
+    rates: dict[End, list[float]] = {}
+    for link in links:
+        for end in (link.src, link.dst):
+            rates.setdefault(end, []).append(link.rate)
+    return rates
+
+
+def with_retests(links: Sequence[Link]) -> list[Link]:
+    """A retest joins the link that it repeats. One against a new partner is a link of its own."""
+    kept = [link for link in links if not link.is_retest]
+    if len(kept) < len(links):
+        first = {(link.src, link.dst): link for link in kept}
+        for again in (link for link in links if link.is_retest):
+            backwards = first.get((again.dst, again.src)) if again.quantity == LATENCY else None
+            if original := first.get((again.src, again.dst), backwards):
+                original.retest = max(again.rate, original.retest or 0)
+            else:
+                kept.append(again)
+    return kept
+
+
+def _between_hosts(links: Sequence[Link]) -> Comparison:
+    # Two slow hosts of eight already slow down half of the links, so a plain median would not do.
+    # A healthy host's better links are healthy, and most hosts are healthy.
+    upper = median(sorted(rates)[len(rates) * 3 // 4] for rates in rates_by_end(links).values())
+    noise = _asymmetry(links)
+    is_latency = links[0].quantity == LATENCY
+    # Each further switch adds latency, so there only a gross difference is a fault.
+    least_tolerance = 0.5 if is_latency else 0.05
+    band = max(least_tolerance, 3 * noise)
+    expected = median(link.rate for link in links if link.rate >= upper * (1 - band))
+    for link in links:
+        link.expected = expected
+    return Comparison(links, noise, least_tolerance, finds_boundaries=not is_latency)
+
+
+def _against_other_hosts(links: Sequence[Link]) -> Comparison | None:
+    """Each op inside a node, against the same op in nodes that ran as many."""
+    twins: dict[tuple[int, int, int], list[Link]] = {}
+    for (step, _), own in grouped(links, lambda link: (link.step, link.src.host)).items():
+        for position, link in enumerate(own):
+            twins.setdefault((step, len(own), position), []).append(link)
+    judged = []
+    deviations: list[float] = []
+    for group in twins.values():
+        if len(group) >= LEAST_HOSTS:
+            expected = median(link.rate for link in group)
+            for link in group:
+                link.expected = expected
+            judged += group
+            # The nearest is the median itself, and would understate the scatter.
+            deviations += sorted(abs(link.deficit) for link in group)[1:]
+    if not judged:
+        return None
+    # With few hosts, the slow one's own deviations are up to half of all.
+    return Comparison(judged, sorted(deviations)[len(deviations) // 3] / 0.43, least_tolerance=0.1)
+
+
+def _within_a_host(links: Sequence[Link]) -> Comparison | None:
+    """Links differ by design, but every GPU has the same mix of them."""
+    links = [link for link in links if link.src.is_gpu and link.dst.is_gpu]
+    by_gpu = rates_by_end(links)
+    if len(by_gpu) < _LEAST_GPUS:
+        return None
+    expected = median(map(median, by_gpu.values()))
+    for link in links:
+        link.expected = expected
+    return Comparison(links, _asymmetry(links), least_tolerance=0.1, has_classes=True)
+
+
+def _asymmetry(links: Sequence[Link]) -> float:
+    """Noise, from how far the two directions of a pair differ: most faults slow both alike."""
+    rates = {(link.src, link.dst): link.rate for link in links}
+    differences = [
+        abs(rate - back) / max(rate, back)
+        for (src, dst), rate in rates.items()
+        if src < dst and (back := rates.get((dst, src)))
+    ]
+    # The lower third, since a host with one slow direction skews every pair that it is in. The
+    # divisors turn these quantiles of a normal distribution into its standard deviation.
+    if len(differences) >= 3:
+        return sorted(differences)[(len(differences) - 1) // 3] / 0.61
+    middle = median(rates.values())
+    return median(abs(rate - middle) for rate in rates.values()) / middle / 0.6745

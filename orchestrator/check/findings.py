@@ -1,0 +1,61 @@
+"""What a check concludes."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Literal
+
+from ClusterShell.NodeSet import NodeSet, NodeSetException
+
+Kind = Literal[
+    "link", "gpu", "direction", "host", "boundary", "limit", "pcie", "missing_gpu", "failed"
+]
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: Kind
+    message: str
+    test: str | None = None
+    hosts: tuple[str, ...] = ()
+    """Those that it is about."""
+    bad_hosts: tuple[str, ...] = ()
+    """Those that are at fault. A slow link between two hosts condemns neither."""
+    devices: tuple[str, ...] = ()
+    direction: Literal["send", "receive"] | None = None
+    measured: float | None = None
+    expected: float | None = None
+    unit: str | None = None
+
+
+@dataclass
+class Verdict:
+    findings: list[Finding] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    """What could not be told, and what looked wrong but is no fault."""
+    compared: int = 0
+    """Measurements that had enough of their like, or a limit, to be judged."""
+    exclude: str = ""
+    """The bad hosts, as Slurm's --exclude takes them."""
+
+    @property
+    def ok(self) -> bool:
+        return not self.findings
+
+    @property
+    def bad_hosts(self) -> list[str]:
+        hosts = {host for finding in self.findings for host in finding.bad_hosts}
+        return in_order(hosts)
+
+
+def in_order(hosts: Iterable[str]) -> list[str]:
+    """node2 before node10."""
+    return sorted(set(hosts), key=lambda host: (len(host), host))
+
+
+def host_list(hosts: Iterable[str]) -> str:
+    """Folded, as in node[3,7-9]."""
+    names = in_order(hosts)
+    try:
+        return str(NodeSet.fromlist(names))
+    except NodeSetException:
+        return ",".join(names)

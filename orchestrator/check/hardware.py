@@ -1,0 +1,81 @@
+"""Findings about the inventory: missing GPUs and narrow PCIe chains."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from linkgauge.orchestrator.check.baselines import LEAST_HOSTS
+from linkgauge.orchestrator.check.findings import Finding, Verdict, host_list
+from linkgauge.orchestrator.check.links import Row
+from linkgauge.orchestrator.units import counted
+
+
+def check_gpu_counts(devices: Sequence[Row], wanted: int | None, verdict: Verdict) -> None:
+    """Against the plan's `gpus_per_host`, or else the commonest count, the higher in a tie."""
+    uuids: dict[str, set[str]] = {row["host"]: set() for row in devices}
+    for row in devices:
+        if row["uuid"]:
+            uuids[row["host"]].add(row["uuid"])
+    counts = Counter(map(len, uuids.values()))
+    expected = wanted or max(counts, key=lambda count: (counts[count], count), default=0)
+    for host, found in uuids.items():
+        if len(found) < expected:
+            verdict.findings.append(
+                Finding(
+                    "missing_gpu",
+                    f"{host} has {counted(len(found), 'GPU')}, against {expected} expected.",
+                    hosts=(host,),
+                    bad_hosts=(host,),
+                    measured=len(found),
+                    expected=expected,
+                    unit="GPUs",
+                )
+            )
+
+
+def check_pcie(devices: Sequence[Row], verdict: Verdict) -> None:
+    gpus = {(row["host"], row["uuid"]): row for row in devices if row["narrowest_width"]}
+    by_model: dict[str, list[Row]] = {}
+    for row in gpus.values():
+        by_model.setdefault(row["model"], []).append(row)
+    for model, alike in by_model.items():
+        best = max(map(_capacity, alike))
+        # A board may give its GPUs an older generation by design. Lost lanes are a fault, unless
+        # many hosts all have the same.
+        few_hosts = len({row["host"] for row in alike}) < LEAST_HOSTS
+        by_design = []
+        for row in alike:
+            if _capacity(row) < best or (few_hosts and row["narrowest_width"] < row["pcie_width"]):
+                verdict.findings.append(_narrow(row))
+            elif _capacity(row) < row["pcie_gt_per_s"] * row["pcie_width"]:
+                by_design.append(row)
+        if by_design:
+            hosts = host_list(row["host"] for row in by_design)
+            verdict.notes.append(
+                f"{hosts}: at best, the PCIe chain of a {model} {_text(by_design[0])}."
+            )
+
+
+def _capacity(row: Row) -> float:
+    return float(row["narrowest_gt_per_s"] * row["narrowest_width"])
+
+
+def _text(row: Row) -> str:
+    return (
+        f"narrows to {row['narrowest_gt_per_s']:g} GT/s x{row['narrowest_width']} at "
+        f"{row['narrowest_address']}, against the GPU's {row['pcie_gt_per_s']:g} GT/s "
+        f"x{row['pcie_width']}"
+    )
+
+
+def _narrow(row: Row) -> Finding:
+    return Finding(
+        "pcie",
+        f"the PCIe chain of GPU {row['device']} ({row['pci_address']}) of {row['host']} "
+        f"{_text(row)}.",
+        hosts=(row["host"],),
+        bad_hosts=(row["host"],),
+        devices=(row["device"],),
+        measured=_capacity(row),
+        expected=row["pcie_gt_per_s"] * row["pcie_width"],
+        unit="GT/s",
+    )

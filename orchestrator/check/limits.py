@@ -1,0 +1,75 @@
+"""Applies a test's `expect:` limits."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from linkgauge.orchestrator.check.baselines import Comparison, with_retests
+from linkgauge.orchestrator.check.blame import blame
+from linkgauge.orchestrator.check.findings import Finding, Verdict, host_list, in_order
+from linkgauge.orchestrator.check.links import BANDWIDTH, COMPUTE, LATENCY, Quantity, Row, link_of
+from linkgauge.orchestrator.check.slow import faulty_hosts
+from linkgauge.orchestrator.units import counted
+
+_LIMITS = {
+    "min_gb_per_s": BANDWIDTH,
+    "min_bus_gb_per_s": Quantity("bus_gb_per_s", "GB/s"),
+    "min_tflop_per_s": COMPUTE,
+    "max_latency": LATENCY,
+    "max_slowdown": Quantity("slowdown", "", less_is_better=True),
+}
+
+
+def check_limits(
+    title: str, params: Mapping[str, Any], rows: Sequence[Row], verdict: Verdict
+) -> None:
+    traffic = params.get("traffic") or {}
+    moved = [row for row in rows if row["op"] != "gemm"]
+    for expect, judged in ((params.get("expect"), rows), (traffic.get("expect"), moved)):
+        for key, quantity in _LIMITS.items():
+            if expect and (limit := expect.get(key)):
+                # A rate under interference is judged through its slowdown.
+                own = [
+                    r for r in judged if (r["condition"] == "concurrent") == (key == "max_slowdown")
+                ]
+                _check(title, key, limit, quantity, own, verdict)
+
+
+def _check(
+    title: str, key: str, limit: float, quantity: Quantity, rows: Sequence[Row], verdict: Verdict
+) -> None:
+    rows = [row for row in rows if row[quantity.column]]
+    if not rows:
+        message = f"{title}: nothing was measured that {key} applies to."
+        verdict.findings.append(
+            Finding("limit", message, title, expected=limit, unit=quantity.unit)
+        )
+        return
+    links = with_retests([link_of(row, quantity) for row in rows])
+    verdict.compared += len(links)
+    for link in links:
+        link.rate, link.expected = max(link.rate, link.retest or 0), quantity.rate(limit)
+    missed = [link for link in links if link.deficit > 0]
+    if not missed:
+        return
+    bad: list[str] = []
+    if rows[0]["op"] != "collective":  # which is as slow as its slowest link, on every rank
+        culprits = blame(Comparison(links, noise=0, least_tolerance=0, finds_boundaries=True))
+        bad = in_order(host for culprit in culprits for host in faulty_hosts(culprit))
+    # If most hosts miss a limit, draining them is not the answer.
+    if len(bad) > max(1, len({end.host for link in links for end in (link.src, link.dst)}) // 2):
+        bad = []
+    worst = max(missed, key=lambda link: link.deficit)
+    measured = quantity.rate(worst.rate)
+    where = " to ".join(dict.fromkeys(f"{end.host} {end.device}" for end in (worst.src, worst.dst)))
+    message = (
+        f"{title}: {len(missed):,} of {counted(len(links), 'op')} missed {key}; the worst, "
+        f"{where}, has {quantity.text(measured)} against {quantity.text(limit)} expected."
+    )
+    if bad:
+        message += f" The cause is {host_list(bad)}."
+    hosts = tuple(in_order(end.host for link in missed for end in (link.src, link.dst)))
+    verdict.findings.append(
+        Finding(
+            "limit", message, title, hosts, tuple(bad), (), None, measured, limit, quantity.unit
+        )
+    )

@@ -1,0 +1,89 @@
+"""Measurements as links of a graph."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from sys import intern
+from typing import Any, NamedTuple
+
+from linkgauge.orchestrator.units import format_seconds
+
+Row = Mapping[str, Any]
+
+
+class End(NamedTuple):
+    host: str
+    device: str
+
+    @property
+    def is_gpu(self) -> bool:
+        return "G" in self.device
+
+    def __str__(self) -> str:
+        return f"{self.host} {self.device}" if self.is_gpu else self.host
+
+
+@dataclass(frozen=True)
+class Quantity:
+    column: str
+    unit: str
+    less_is_better: bool = False
+
+    def rate(self, value: float) -> float:
+        """More is better. The same function turns a rate back into a value."""
+        return 1 / value if self.less_is_better else value
+
+    def text(self, value: float) -> str:
+        return format_seconds(value) if self.unit == "s" else f"{value:.4g} {self.unit}".strip()
+
+
+BANDWIDTH = Quantity("gb_per_s", "GB/s")
+LATENCY = Quantity("seconds", "s", less_is_better=True)
+COMPUTE = Quantity("tflop_per_s", "TFLOP/s")
+
+# A collective is left out: every link takes part in each of its figures.
+_JUDGED = {"transfer": BANDWIDTH, "pingpong": LATENCY, "gemm": COMPUTE}
+_LIKENESS = ("op", "path", "executor", "mode", "size_bytes", "blocks", "threads")
+
+
+@dataclass(slots=True, eq=False)
+class Link:
+    src: End
+    dst: End
+    rate: float
+    quantity: Quantity
+    likeness: str
+    """The same for ops that do the same work in the same way."""
+    step: int
+    flags: tuple[str, ...]
+    is_retest: bool
+    expected: float = 0.0
+    retest: float | None = None
+    """Its rate when it was run again, alone."""
+
+    @property
+    def deficit(self) -> float:
+        return 1 - self.rate / self.expected
+
+    @property
+    def crosses(self) -> bool:
+        return self.src.host != self.dst.host
+
+
+def link_of(row: Row, quantity: Quantity) -> Link:
+    return Link(
+        End(intern(row["src_host"]), intern(row["src_device"])),
+        End(intern(row["dst_host"]), intern(row["dst_device"])),
+        quantity.rate(row[quantity.column]),
+        quantity,
+        intern(repr([row.get(column) for column in _LIKENESS])),
+        row["step_index"],
+        tuple(row["flags"]),
+        row["condition"] == "retest",
+    )
+
+
+def links_of(rows: Iterable[Row]) -> Iterator[Link]:
+    for row in rows:
+        quantity = _JUDGED.get(row["op"])
+        if quantity and row.get(quantity.column) and row["condition"] != "concurrent":
+            yield link_of(row, quantity)

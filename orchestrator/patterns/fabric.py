@@ -1,0 +1,131 @@
+"""What the patterns between nodes share: rails, and rounds of pairs."""
+
+import random
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Annotated, Literal
+
+from linkgauge.orchestrator.cluster import Cluster
+from linkgauge.orchestrator.patterns.base import Pairwise, Step
+from linkgauge.orchestrator.plan.fields import between, from_text, one_of
+from linkgauge.orchestrator.units import parse_count
+from linkgauge.workers.ops import Device, Op
+
+Pair = tuple[int, int]
+Rail = Sequence[Device | None]
+"""One device of each node, or None where a node lacks it."""
+
+Seed = Annotated[int, between(0, 2**32 - 1)]
+
+
+class Fabric(Pairwise):
+    """A pattern over nodes. GPU i talks to GPU i of the other node: that is rail i.
+
+    On one node, or with `scope: node`, a node's devices take the place of the nodes.
+    """
+
+    rails: Annotated[Literal["together", "apart"], one_of("together", "apart")] = "together"
+
+    def op(self, src: Device, dst: Device) -> Op:
+        return self.transfer(src, dst)
+
+    def find_rails(self, cluster: Cluster) -> list[Rail]:
+        """All have the same length."""
+        rails: list[Rail]
+        if self.scope == "node" or len(cluster.hosts) == 1:
+            rails = list(self.groups(cluster, "node"))
+        else:
+            (devices,) = self.groups(cluster, "cluster")
+            rails = _rails(devices, cluster, one_per_node=not self.devices)
+        length = max(map(len, rails))
+        return [[*rail, *[None] * (length - len(rail))] for rail in rails]
+
+    def steps_for(
+        self,
+        pairs: Sequence[Pair],
+        rails: Sequence[Rail],
+        condition: Literal["retest"] | None = None,
+    ) -> Iterator[Step]:
+        """These pairs of nodes at once: on all rails together, or on one after the other."""
+        for chosen in [rails] if self.rails == "together" else [[rail] for rail in rails]:
+            ends = ((rail[first], rail[second]) for first, second in pairs for rail in chosen)
+            if ops := [self.op(src, dst) for src, dst in ends if src and dst]:
+                yield self.step(ops, condition)
+
+
+def _rails(devices: Sequence[Device], cluster: Cluster, one_per_node: bool) -> list[Rail]:
+    if one_per_node and sum(device.is_gpu for device in devices) < 2:
+        firsts = {cluster.host(d): d for d in reversed(devices) if not d.is_gpu}
+        return [[firsts.get(host) for host in cluster.hosts]]
+    by_host: dict[str, list[Device]] = {host: [] for host in cluster.hosts}
+    for device in devices:
+        by_host[cluster.host(device)].append(device)
+    fullest = max(by_host.values(), key=len)
+    columns = [_aligned(own, fullest, cluster) for own in by_host.values()]
+    return [list(rail) for rail in zip(*columns, strict=True)]
+
+
+def _aligned(own: Sequence[Device], full: Sequence[Device], cluster: Cluster) -> Rail:
+    """A missing GPU renumbers those after it. Their PCI addresses keep them on their rails."""
+    if len(own) < len(full) and all(device.is_gpu for device in (*own, *full)):
+        by_address = {cluster.gpu(device).pci_address: device for device in own}
+        rail = [by_address.pop(cluster.gpu(device).pci_address, None) for device in full]
+        if sum(device is not None for device in rail) == len(own):
+            return rail
+    return [*own, *[None] * (len(full) - len(own))]
+
+
+def _peers(text: str) -> int | str:
+    if text.lower() == "all":
+        return "all"
+    try:
+        if (count := parse_count(text)) >= 1:
+            return count
+    except ValueError:
+        pass
+    raise ValueError(f'"{text}" is neither "all" nor a number from 1 up')
+
+
+class InRounds(Fabric):
+    """Each node meets every other, or a seeded sample, and no node is in two pairs at once."""
+
+    peers: Annotated[int | Literal["all"], from_text(_peers)] = "all"
+    seed: Seed = 0
+    retests: Annotated[int, between(0, 10**6)] = 64
+
+    def directions(self, pairs: Sequence[Pair]) -> Iterable[Sequence[Pair]]:
+        """The sets of transfers that one round takes."""
+        return [pairs]
+
+    def steps(self, cluster: Cluster) -> Iterator[Step]:
+        rails = self.find_rails(cluster)
+        nodes = list(range(len(rails[0])))
+        numbers: Sequence[int] = range(round_count(len(nodes)))
+        if self.peers != "all" and self.peers < len(nodes) - 1:
+            generator = random.Random(self.seed)
+            generator.shuffle(nodes)
+            numbers = generator.sample(numbers, self.peers)
+        for number in numbers:
+            pairs = [(nodes[a], nodes[b]) for a, b in round_of(number, len(nodes))]
+            for direction in self.directions(pairs) if pairs else [[(0, 0)]]:
+                yield from self.steps_for(direction, rails)
+
+    def retest_steps(self, pairs: Iterable[tuple[str, str]], cluster: Cluster) -> Iterator[Step]:
+        """Each pair of devices' nodes, with nothing else running."""
+        rails = self.find_rails(cluster)
+        node_of = {str(device): node for rail in rails for node, device in enumerate(rail)}
+        nodes = dict.fromkeys((node_of[src], node_of[dst]) for src, dst in pairs)
+        for pair in list(nodes)[: self.retests]:
+            yield from self.steps_for([pair], rails, "retest")
+
+
+def round_count(nodes: int) -> int:
+    return nodes if nodes % 2 else nodes - 1
+
+
+def round_of(number: int, nodes: int) -> Iterator[Pair]:
+    """The circle method. With an odd count, one node rests in each round."""
+    circle = round_count(nodes)
+    for node in range(circle):
+        partner = circle if node == number else (2 * number - node) % circle
+        if node < partner < nodes:
+            yield node, partner

@@ -1,0 +1,52 @@
+"""Puts the ops that need a communicator into teams."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from linkgauge.orchestrator.cluster import Cluster
+from linkgauge.orchestrator.components import components
+from linkgauge.workers.ops import Collective, Device, RoutedOp, Team
+
+
+def form_teams(ops: Sequence[RoutedOp], cluster: Cluster) -> Iterator[tuple[RoutedOp, str | None]]:
+    """Yield each op with its team, and the reason if the team cannot be formed.
+
+    A team is a collective's participants, or GPUs that NCCL transfers join. Separate pairs get
+    separate teams, so that one that fails holds up no other.
+    """
+    needing = [r for r in ops if r.path == "nccl" or isinstance(r.op, Collective)]
+    yield from ((r, None) for r in ops if not (r.path == "nccl" or isinstance(r.op, Collective)))
+    teams = [sorted(devices) for devices in components(map(_joins, needing))]
+    places = {d: (number, p) for number, team in enumerate(teams) for p, d in enumerate(team)}
+    members: list[list[RoutedOp]] = [[] for _ in teams]
+    for routed in needing:
+        members[places[routed.op.src][0]].append(routed)
+    for devices, team_ops in zip(teams, members, strict=True):
+        first = team_ops[0]
+        problem = _problem(devices, team_ops, cluster)
+        for routed in team_ops:
+            team = Team(
+                first.index, len(devices), places[routed.op.src][1], places[routed.op.dst][1]
+            )
+            seed = first.seed if isinstance(routed.op, Collective) else routed.seed
+            yield replace(routed, team=team, seed=seed), problem
+
+
+def _joins(routed: RoutedOp) -> tuple[Device, ...]:
+    op = routed.op
+    return (op.root, op.device) if isinstance(op, Collective) else op.devices
+
+
+def _problem(devices: Sequence[Device], ops: Sequence[RoutedOp], cluster: Cluster) -> str | None:
+    first = ops[0].op
+    if isinstance(first, Collective) and (
+        len(ops) != first.participants or len({routed.path for routed in ops}) > 1
+    ):
+        return "not all of its participants can take the same path"
+    if len(devices) < 2:
+        return f"{ops[0].path} needs two devices or more"
+    if ops[0].path == "mpi" and len({device.rank for device in devices}) < len(devices):
+        return "an MPI collective takes one device of each rank: start a rank for each GPU"
+    if len({(device.rank, cluster.identity(device)) for device in devices}) < len(devices):
+        return "NCCL cannot use one GPU twice in a process: give each its own rank with --ranks"
+    return None

@@ -1,0 +1,9 @@
+# Every link between the nodes, in 2(N-1) steps. `linkgauge check` then names the slow nodes.
+# On a large cluster, --set peers=8 measures a sample in 16 steps, however many nodes there are.
+name: survey
+counters: {rate: 5Hz}
+tests:
+  - pattern: survey
+    size: auto
+    warmups: 1
+    iterations: 5

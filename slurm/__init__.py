@@ -1,0 +1,1 @@
+"""Batch scripts, and the two programs that they call."""

@@ -1,0 +1,105 @@
+"""A Ray cluster that lives and dies with one Slurm job.
+
+address    print a free address on this node for the head
+start      run this node's share of the Ray in RAY_ADDRESS, until its input ends
+wait N     return once N nodes have joined
+"""
+
+import logging
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+
+from linkgauge.orchestrator.dispatch import private_ray
+from linkgauge.workers.topology import interfaces
+
+_JOIN_TIMEOUT_S = 300
+
+
+def _own_address() -> str:
+    """Given to Ray, which would otherwise find it by connecting to a public address."""
+    return next(iter(interfaces().values()))
+
+
+def address() -> None:
+    with socket.create_server((_own_address(), 0)) as probe:
+        print("{}:{}".format(*probe.getsockname()))
+
+
+def start() -> int:
+    head, _, port = (head_address := os.environ.pop("RAY_ADDRESS")).rpartition(":")
+    # Every port is left to the system, so that two jobs can share a node.
+    options = [
+        f"--node-ip-address={_own_address()}",
+        "--num-cpus=1",  # Ray starts an idle process for each, and linkgauge asks for none
+        f"--object-store-memory={private_ray.OBJECT_STORE_BYTES}",
+        "--min-worker-port=0",
+        "--max-worker-port=0",
+        "--dashboard-agent-listen-port=0",
+        "--disable-usage-stats",
+    ]
+    stopped = threading.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: stopped.set())
+
+    def watch_input() -> None:
+        os.read(0, 1)
+        stopped.set()
+
+    threading.Thread(target=watch_input, daemon=True).start()
+    with private_ray.private_environment(os.environ["RAY_AUTH_TOKEN"]) as folder:
+        options.append(f"--temp-dir={folder}")
+        if head == _own_address():
+            options += ["--head", f"--port={port}", "--include-dashboard=false"]
+        else:
+            _wait_for_port(head, int(port))
+            options.append(f"--address={head_address}")
+        command = [sys.executable, "-m", "ray.scripts.scripts", "start", "--block", *options]
+        ray = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL)
+        while ray.poll() is None and not stopped.wait(0.2):
+            pass
+        private_ray.shut_down(ray.terminate, others=())
+    return 0 if stopped.is_set() else 1
+
+
+def wait(nodes: int) -> int:
+    head, _, port = os.environ["RAY_ADDRESS"].rpartition(":")
+    _wait_for_port(head, int(port))
+    import ray
+
+    ray.init(logging_level=logging.ERROR, log_to_driver=False)
+    deadline = time.monotonic() + _JOIN_TIMEOUT_S
+    while len(joined := [node for node in ray.nodes() if node["Alive"]]) < nodes:
+        if time.monotonic() > deadline:
+            names = ", ".join(sorted(node["NodeManagerHostname"] for node in joined))
+            print(f"Only {len(joined)} of {nodes} nodes joined Ray: {names}.", file=sys.stderr)
+            return 3
+        time.sleep(0.5)
+    return 0
+
+
+def _wait_for_port(host: str, port: int) -> None:
+    deadline = time.monotonic() + _JOIN_TIMEOUT_S
+    while True:
+        try:
+            return socket.create_connection((host, port), timeout=5).close()
+        except OSError as error:
+            if time.monotonic() > deadline:
+                sys.exit(f"Ray's head at {host}:{port} does not answer: {error}.")
+            time.sleep(0.5)
+
+
+if __name__ == "__main__":
+    match sys.argv[1:]:
+        case ["address"]:
+            address()
+        case ["start"]:
+            sys.exit(start())
+        case ["wait", count]:
+            sys.exit(wait(int(count)))
+        case _:
+            sys.exit(__doc__)

@@ -1,0 +1,99 @@
+"""The buffers of ops that cross a network, and what they must hold afterwards."""
+
+from collections.abc import Iterator
+
+from linkgauge.workers.backends.base import Buffer
+from linkgauge.workers.content import Content
+from linkgauge.workers.ops import Collective, PingPong, RoutedOp, Transfer
+from linkgauge.workers.transports.base import Context, destination_fault
+
+_WEIGHT_CYCLE = 61
+"""Keeps a sum over 30,000 participants below 2^24, where float32 is exact."""
+
+
+class PairEnds:
+    """A transfer's or a ping-pong's buffers. Those of the other rank are None."""
+
+    def __init__(self, routed: RoutedOp, context: Context) -> None:
+        op = routed.op
+        assert isinstance(op, Transfer | PingPong)
+        self._op = op
+        # A network cannot write without reading, so a write sends its constant from a buffer.
+        is_write = isinstance(op, Transfer) and op.mode == "write"
+        self._content = Content.of(routed.seed, 0 if is_write else 1)
+        self.source: Buffer | None = None
+        self.destination: Buffer | None = None
+        self.echo: Buffer | None = None
+        """Where a ping-pong's message comes back to."""
+        if context.owns(op.src):
+            self.source = context.source(op.src, op.size_bytes, self._content)
+            if isinstance(op, PingPong):
+                self.echo = context.destination(op.src, op.size_bytes)
+        if context.owns(op.dst):
+            self.destination = context.destination(op.dst, op.size_bytes)
+
+    def fault(self) -> str | None:
+        held = ((self.destination, self._op.dst), (self.echo, self._op.src))
+        faults = (destination_fault(buffer, end, self._content) for buffer, end in held if buffer)
+        return next(filter(None, faults), None)
+
+
+class CollectiveEnds:
+    """One participant's buffers. Every share has a content of its own, so none can be misplaced."""
+
+    def __init__(self, routed: RoutedOp, context: Context) -> None:
+        op, team = routed.op, routed.team
+        assert isinstance(op, Collective)
+        assert team is not None
+        self._op, self._seed, self._position = op, routed.seed, team.src_position
+        self.sent, self.received = (context.destination(*buffer) for buffer in op.buffers)
+        for share, content in self._shares(self.sent, self._inputs()):
+            share.fill(content)
+
+    def fault(self) -> str | None:
+        for share, content in self._shares(self.received, self._outputs()):
+            if (offset := share.first_mismatch(content)) is not None:
+                offset += share.address - self.received.address
+                size_bytes = self.received.size_bytes
+                return f"wrong data in {self._op.device} at byte offset {offset} of {size_bytes}"
+        return None
+
+    def _inputs(self) -> list[Content]:
+        own, everyone = self._position, range(self._op.participants)
+        weights = (1, 1 + own % _WEIGHT_CYCLE)
+        match self._op.kind:
+            case "all_reduce":
+                return [self._content(0, 0, weights)]
+            case "reduce_scatter":
+                return [self._content(0, other, weights) for other in everyone]
+            case "all_to_all":
+                return [self._content(own, other) for other in everyone]
+            case "all_gather" | "broadcast":
+                return [self._content(own, 0)]
+
+    def _outputs(self) -> list[Content]:
+        own, everyone = self._position, range(self._op.participants)
+        totals = (len(everyone), sum(1 + other % _WEIGHT_CYCLE for other in everyone))
+        match self._op.kind:
+            case "all_reduce":
+                return [self._content(0, 0, totals)]
+            case "reduce_scatter":
+                return [self._content(0, own, totals)]
+            case "all_to_all":
+                return [self._content(other, own) for other in everyone]
+            case "all_gather":
+                return [self._content(other, 0) for other in everyone]
+            case "broadcast":
+                return [self._content(0, 0)]
+
+    def _content(
+        self, sender: int, receiver: int, weights: tuple[int, int] | None = None
+    ) -> Content:
+        seed = self._seed + sender * self._op.participants + receiver
+        return Content(Content.of(seed, 1).seeds, weights=weights)
+
+    @staticmethod
+    def _shares(buffer: Buffer, contents: list[Content]) -> Iterator[tuple[Buffer, Content]]:
+        size_bytes = buffer.size_bytes // len(contents)
+        for number, content in enumerate(contents):
+            yield buffer.view(number * size_bytes, size_bytes), content

@@ -1,0 +1,215 @@
+"""Transfers, ping-pongs and collectives over MPI. These run in the agent, which is the MPI rank."""
+
+import itertools
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from mpi4py import MPI
+
+from linkgauge.workers.backends.base import Buffer
+from linkgauge.workers.lanes.requests import Pump, RequestLane, Routine
+from linkgauge.workers.lanes.threads import ThreadLane
+from linkgauge.workers.ops import Collective, PingPong, RoutedOp, Transfer
+from linkgauge.workers.transports.base import Context, Part
+from linkgauge.workers.transports.ends import CollectiveEnds, PairEnds
+from linkgauge.workers.transports.mpi_library import data_communicator
+
+_PIECE_BYTES = 1 << 30
+"""Before MPI 4 a count is an int, so larger messages go in pieces."""
+
+# Every op gets fresh tags, so that what an abandoned one left in flight matches nothing.
+_tags = itertools.cycle(range(2, 32767))
+
+
+def _memory(buffer: Buffer, offset: int = 0, size_bytes: int | None = None) -> MPI.buffer:
+    """By address, which works for a GPU's memory too if the library takes that."""
+    return MPI.buffer.fromaddress(buffer.address + offset, size_bytes or buffer.size_bytes)
+
+
+def _pieces(buffer: Buffer) -> Iterator[tuple[int, MPI.buffer]]:
+    for offset in range(0, buffer.size_bytes, _PIECE_BYTES):
+        yield offset, _memory(buffer, offset, min(_PIECE_BYTES, buffer.size_bytes - offset))
+
+
+def _pump(context: Context) -> Pump:
+    pump = Pump(context.abandoned)
+    context.borrowed.callback(pump.close)
+    return pump
+
+
+def _communicator(ranks: Sequence[int], tag: int, context: Context) -> MPI.Intracomm:
+    """Only its members take part. All ranks go in the order of ops, so none waits for ever."""
+    world = data_communicator()
+    everyone = world.Get_group()
+    group = everyone.Incl(ranks)
+    communicator = world.Create_group(group, tag)
+    group.Free()
+    everyone.Free()
+    context.borrowed.callback(communicator.Free)
+    return communicator
+
+
+class _Pair:
+    def __init__(self, routed: RoutedOp, context: Context) -> None:
+        self._op, self._context = routed.op, context
+        self._ends = PairEnds(routed, context)
+        self._tag = next(_tags)
+
+    def offer(self) -> int:
+        """Messages to a rank carry that rank's tag."""
+        return self._tag
+
+    def verify(self) -> str | None:
+        return self._ends.fault()
+
+
+class SendAndReceive(_Pair):
+    """Persistent requests. The destination answers each message once it is whole."""
+
+    def __init__(self, routed: RoutedOp, context: Context) -> None:
+        super().__init__(routed, context)
+        self._requests: list[MPI.Prequest] = []
+        self._answer = bytearray(1)
+        context.borrowed.callback(self._free)  # registered first, so it runs after the pump's end
+
+    def connect(self, offers: Mapping[int, Any]) -> RequestLane | None:
+        world, pump = data_communicator(), self._context.single(_pump)
+        src, dst = self._op.src.rank, self._op.dst.rank
+        if self._ends.destination:
+            pieces = _pieces(self._ends.destination)
+            receives = self._keep(world.Recv_init(piece, src, offers[dst]) for _, piece in pieces)
+            answer = self._keep([world.Send_init(b"!", src, offers[src])])
+            pump.add(_answer(receives, answer))
+            return None
+        assert self._ends.source
+        requests = self._keep([world.Recv_init(self._answer, dst, offers[src])])
+        pieces = _pieces(self._ends.source)
+        requests += self._keep(world.Send_init(piece, dst, offers[dst]) for _, piece in pieces)
+        return RequestLane(pump, partial(_start, requests))
+
+    def _keep(self, requests: Iterable[MPI.Prequest]) -> list[MPI.Prequest]:
+        made = list(requests)
+        self._requests += made
+        return made
+
+    def _free(self) -> None:
+        for request in self._requests:
+            if not request.Test():  # the destination always has its next receive posted
+                request.Cancel()
+                request.Wait()
+            request.Free()
+
+
+def _start(requests: Sequence[MPI.Prequest]) -> Sequence[MPI.Prequest]:
+    for request in requests:  # Startall may reorder, and pieces are matched by their order
+        request.Start()
+    return requests
+
+
+def _answer(receives: Sequence[MPI.Prequest], answer: Sequence[MPI.Prequest]) -> Routine:
+    yield _start(receives)
+    while True:
+        yield (*_start(answer), *_start(receives))
+
+
+class OneSided(_Pair):
+    """Put for a write and Get for a read, flushed so that the bytes have arrived."""
+
+    def connect(self, offers: Mapping[int, Any]) -> ThreadLane | None:
+        op, ends, context = self._op, self._ends, self._context
+        other = op.src if op.device == op.dst else op.dst
+        communicator = _communicator([op.device.rank, other.rank], offers[other.rank], context)
+        own = ends.source or ends.destination
+        assert own
+        is_origin = context.owns(op.device)
+        window = MPI.Win.Create(None if is_origin else _memory(own), comm=communicator)
+        context.borrowed.callback(window.Free)
+        if not is_origin:
+            context.single(_pump).add(_keep_progressing())
+            return None
+        window.Lock(1, MPI.LOCK_SHARED)
+        context.borrowed.callback(window.Unlock, 1)
+        move = window.Put if ends.source else window.Get
+        pieces = [(piece, (offset, len(piece), MPI.BYTE)) for offset, piece in _pieces(own)]
+
+        def iterate() -> None:
+            for piece, target in pieces:
+                move(piece, 1, target)
+            window.Flush(1)
+
+        return ThreadLane([iterate], context.backends.cpus(op.device))
+
+
+def _keep_progressing() -> Routine:
+    """Without RDMA, a library serves a window only while its process is in an MPI call."""
+    while True:
+        data_communicator().Iprobe(MPI.ANY_SOURCE, 1)
+        os.sched_yield()
+        yield ()
+
+
+def _transfer(routed: RoutedOp, context: Context) -> Part:
+    assert isinstance(routed.op, Transfer)
+    return (SendAndReceive if routed.op.mode == "copy" else OneSided)(routed, context)
+
+
+class MpiPingPong(_Pair):
+    """Blocking calls with nothing between them, as in the C benchmarks."""
+
+    def connect(self, offers: Mapping[int, Any]) -> ThreadLane:
+        world, ends, op = data_communicator(), self._ends, self._op
+        src, dst = op.src.rank, op.dst.rank
+        first: Callable[[], object]
+        second: Callable[[], object]
+        if ends.source and ends.echo:
+            first = partial(world.Send, _memory(ends.source), dst, offers[dst])
+            second = partial(world.Recv, _memory(ends.echo), dst, offers[src])
+        else:
+            assert ends.destination
+            first = partial(world.Recv, _memory(ends.destination), src, offers[dst])
+            second = partial(world.Send, _memory(ends.destination), src, offers[src])
+
+        def lap() -> None:
+            first()
+            second()
+
+        return ThreadLane([lap], self._context.backends.cpus(op.src if ends.source else op.dst))
+
+
+class MpiCollective:
+    def __init__(self, routed: RoutedOp, context: Context) -> None:
+        assert isinstance(routed.op, Collective)
+        assert routed.team is not None
+        self._op, self._position, self._context = routed.op, routed.team.src_position, context
+        self._ends = CollectiveEnds(routed, context)
+
+    def offer(self) -> tuple[int, int]:
+        return self._position, next(_tags)
+
+    def connect(self, offers: Mapping[int, Any]) -> ThreadLane:
+        ranks = sorted(offers, key=offers.__getitem__)
+        team = _communicator(ranks, offers[ranks[0]][1], self._context)
+        sent, received = ([_memory(b), MPI.FLOAT] for b in (self._ends.sent, self._ends.received))
+
+        def broadcast() -> None:
+            team.Bcast(sent if self._position == 0 else received, 0)
+            team.Barrier()  # or the root's time would end before the bytes had arrived
+
+        if self._op.kind == "broadcast" and self._position == 0:
+            self._ends.received = self._ends.sent  # MPI broadcasts in place
+        call = {
+            "all_reduce": partial(team.Allreduce, sent, received),
+            "all_gather": partial(team.Allgather, sent, received),
+            "reduce_scatter": partial(team.Reduce_scatter_block, sent, received),
+            "all_to_all": partial(team.Alltoall, sent, received),
+            "broadcast": partial(broadcast),
+        }[self._op.kind]
+        return ThreadLane([call], self._context.backends.cpus(self._op.device))
+
+    def verify(self) -> str | None:
+        return self._ends.fault()
+
+
+PARTS = {Transfer: _transfer, PingPong: MpiPingPong, Collective: MpiCollective}
