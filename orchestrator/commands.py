@@ -85,13 +85,12 @@ def submit(
         print(script, end="")
         return 0
     with slurm.submit(job, script, plan, directory, wait=form == "wait") as (job_id, sbatch):
-        log = directory / f"slurm-{job_id}.out"
         say(console(), f"Submitted job {job_id}. Its results and its log go to {directory}")
         if form != "wait":
             return 0
         code = sbatch.wait()
     with suppress(OSError):
-        say(console(), log.read_text(errors="replace").rstrip())
+        say(console(), (directory / slurm.LOG).read_text(errors="replace").rstrip())
     return slurm.exit_code(code, job_id, directory)
 
 

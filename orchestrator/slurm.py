@@ -1,5 +1,6 @@
 """Writes and submits a Slurm job."""
 
+import json
 import re
 import shlex
 import subprocess
@@ -18,6 +19,7 @@ from linkgauge.orchestrator.store.writer import check_free
 
 SCRIPT = "job.sbatch"
 PLAN = "job.yaml"
+LOG = "job.log"
 
 # The scripts that work with plain sbatch are the templates: `submit` keeps what follows this line.
 _TEMPLATES = {"mpi": "survey.sbatch", "ray": "ray.sbatch"}
@@ -36,7 +38,9 @@ class Job:
 
 def script(job: Job, plan: Plan, directory: Path) -> str:
     """Users' text enters only quoted, and only below the lines that sbatch reads."""
-    options = [f"--set={setting}" for setting in plan.overrides]
+    # The copy of the plan has another file name, which would otherwise become the plan's name.
+    settings = (*plan.overrides, f"name={json.dumps(plan.name, ensure_ascii=False)}")
+    options = [f"--set={setting}" for setting in settings]
     if job.gpus is not None:
         options.append(f"--gpus={','.join(map(str, job.gpus)) or 'none'}")
     directives = [
@@ -73,8 +77,7 @@ def submit(
             with (directory / name).open("x", encoding="utf-8") as file:
                 made.append(directory / name)
                 file.write(content)
-        # In a name for its log, Slurm would expand % and drop backslashes, so the name is relative.
-        arguments = ["--parsable", f"--chdir={directory}", "--output=slurm-%j.out"]
+        arguments = ["--parsable", f"--output={_as_pattern(directory / LOG)}"]
         arguments += [*(["--wait"] if wait else []), *job.sbatch_args, str(directory / SCRIPT)]
         sbatch = subprocess.Popen(["sbatch", *arguments], stdout=subprocess.PIPE, text=True)
     except OSError as error:
@@ -97,6 +100,12 @@ def exit_code(sbatch_code: int, job_id: str, directory: Path) -> int:
     if sbatch_code == InputError.exit_code or (is_complete and sbatch_code in (0, 1)):
         return sbatch_code
     raise Stopped(f"job {job_id} ended with code {sbatch_code} before its run did")
+
+
+def _as_pattern(path: Path) -> str:
+    """Slurm expands % in the name of a log, unless the name has a backslash."""
+    text = str(path)
+    return text.replace("\\", "\\\\") if "\\" in text else text.replace("%", "%%")
 
 
 def _why_not(error: OSError, directory: Path) -> str:

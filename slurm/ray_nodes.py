@@ -21,7 +21,7 @@ _JOIN_TIMEOUT_S = 300
 
 
 def _own_address() -> str:
-    """Given to Ray, which would otherwise find it by connecting to a public address."""
+    """That of the default route, as for the `tcp` path."""
     return next(iter(interfaces().values()))
 
 
@@ -62,7 +62,7 @@ def start() -> int:
         ray = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL)
         while ray.poll() is None and not stopped.wait(0.2):
             pass
-        private_ray.shut_down(ray.terminate, others=())
+        private_ray.shut_down(ray.kill, others=())
     return 0 if stopped.is_set() else 1
 
 

@@ -132,7 +132,10 @@ def linked_gpus(count):
 def inventory(host="node1", gpus=(), free_bytes=64 * GIB, nodes=None):
     nodes = nodes or [NumaNode(0, (0, 1, 2, 3), free_bytes, free_bytes, 32 * MIB)]
     cpus = tuple(cpu for node in nodes for cpu in node.cpus)
-    return Inventory(host, "stand-in", cpus, tuple(nodes), free_bytes, tuple(gpus))
+    versions, interfaces = {"nccl": "2.28.9"}, {"eth0": "192.0.2.1", "lo": "127.0.0.1"}
+    return Inventory(
+        host, "stand-in", cpus, tuple(nodes), free_bytes, tuple(gpus), None, versions, interfaces
+    )
 
 
 def steps_of(test, cluster):

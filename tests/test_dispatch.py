@@ -22,6 +22,7 @@ tests:
   - {pattern: remote_write}
   - {pattern: parallel_copy, executor: [cpu, dma], max_peers: 1}
   - {pattern: gemm_interference, settle: 0, gemm: {m: 64}}
+  - {pattern: [survey, latency], transport: tcp, warmups: 1}
   - {pattern: transfers, transfers: [C0->C0->C0, R3C0->R1C0->R2C0]}
 """
 TINY = "tests: [{pattern: a2a, size: 4KiB}]"
@@ -45,7 +46,7 @@ def test_every_dispatcher_gives_the_same_rows(run_plan, start_plan, other):
     run = command.finish().expect(0)
     assert command.processes() == []
     assert (local.manifest["dispatcher"], run.manifest["dispatcher"]) == ("local", other)
-    assert len(run.rows()) == 36 + 12 + 6 + 32 + 5
+    assert len(run.rows()) == 36 + 12 + 6 + 32 + 12 + 6 + 5
     assert without_measurements(run) == without_measurements(local)
     assert run.stdout.count("Results are in") == 1
 

@@ -253,3 +253,55 @@ def test_doctor_names_the_gpu(cli):
     output = cli("doctor").expect(0).stdout
     assert f"G0: {model.decode().splitlines()[0]}" in output
     assert "gpu_power" in output
+
+
+LOOPBACK = {"NCCL_SOCKET_IFNAME": "lo", "NCCL_IB_DISABLE": "1"}
+COLLECTIVES = ["all_reduce", "all_gather", "reduce_scatter", "all_to_all", "broadcast"]
+
+
+def test_the_content_of_a_reduction_is_the_hosts(backend, resources):
+    content = Content((5,), weights=(3, 70))
+    buffer = allocate(backend, resources, MIB)
+    buffer.fill(content)
+    expected = np.concatenate([piece.copy() for _, piece in content.rows(MIB)])
+    assert np.array_equal(download(buffer), expected)
+
+
+def test_nccl_runs_every_collective_with_two_ranks(run_plan):
+    plan = f"""
+    tests:
+      - {{pattern: collective, collective: {COLLECTIVES}, size: [8, 16000008]}}
+      - {{name: timed, pattern: collective, size: 1MiB, duration: 0.3s, settle: 0.1s}}
+    """
+    run = run_plan(plan, gpus="0,0", ranks=2, env=LOOPBACK).expect(0)
+    rows = run.rows(test="collective")
+    assert [row["collective"] for row in rows[::4]] == COLLECTIVES
+    assert [(row["status"], row["path"]) for row in rows] == [("ok", "nccl")] * 20
+    first, second = run.rows(test="timed")
+    assert first["iterations"] == second["iterations"] > 1
+
+
+def test_nccl_moves_transfers_and_ping_pongs(run_plan):
+    plan = f"""
+    defaults: {{transport: nccl, size: 4000003}}
+    tests:
+      - {{pattern: all_to_all, mode: [copy, write], iterations: 100}}
+      - {{pattern: survey}}
+      - {{pattern: latency, size: 8, iterations: 50, warmups: 5}}
+      - {{pattern: parallel_copy, size: {2**32 + 7}, warmups: 0, iterations: 1}}
+    """
+    rows = run_plan(plan, gpus="0,0", ranks=2, env=LOOPBACK).expect(0).rows()
+    assert [(row["status"], row["path"]) for row in rows] == [("ok", "nccl")] * 8
+
+
+@pytest.mark.mpi
+def test_mpi_moves_gpu_memory_or_says_why_not(run_plan):
+    plan = """
+    defaults: {transport: mpi, size: 1000004}
+    tests: [all_to_all, collective, {name: host, pattern: remote_write, memory: host}]
+    """
+    run = run_plan(plan, gpus="0,0", dispatch="mpi").expect(0)
+    assert run.rows(test="host")[0]["status"] == "ok"
+    print(run.stdout)
+    for row in run.rows():
+        assert row["status"] == "ok" or "does not take GPU memory" in row["reason"]

@@ -114,12 +114,14 @@ def test_the_pcie_chain_runs_from_the_gpu_to_the_root(tmp_path):
             f"{bridge}/current_link_width": "4",
             f"{device}/max_link_speed": "16.0 GT/s PCIe",
             f"{device}/current_link_width": "16",
+            f"{bridge}/max_link_width": "4",
+            f"{device}/max_link_width": "16",
             f"{device}/numa_node": "-1",
         },
     )
     (tmp_path / "0000:17:00.0").symlink_to(tmp_path / device)
     assert pci.pcie_chain("0000:17:00.0", tmp_path) == (
-        PcieLink("0000:17:00.0", 16, 16),
-        PcieLink("0000:00:01.0", 8, 4),
+        PcieLink("0000:17:00.0", 16, 16, 16),
+        PcieLink("0000:00:01.0", 8, 4, 4),
     )
     assert pci.numa_node_of("0000:17:00.0", tmp_path) is None

@@ -96,7 +96,7 @@ def test_a_log_gets_plain_lines_with_the_time_left(quick):
 
 def test_show_prints_the_summary_again(quick):
     shown = Command(quick.directory.parent, "show", "run").finish().expect(0)
-    assert shown.stdout == quick.stdout
+    assert quick.stdout.startswith(shown.stdout)
     forward = quick.rows(pattern="all_to_all", src_rank=0)[0]["gb_per_s"]
     cell = re.search(r"^R0C0 +\. +([\d.]+) ", shown.stdout, re.MULTILINE)[1]
     assert float(cell) == pytest.approx(forward, rel=0.006)

@@ -1,42 +1,21 @@
-"""Discovers a rank's host: its cores, NUMA nodes, memory and GPUs."""
+"""The host as this process may use it: cores, NUMA nodes, memory and network interfaces."""
 
 import os
 import platform
 import re
 import socket
-from importlib.metadata import version
 from pathlib import Path
 
 import psutil
 
-from linkgauge import __version__
-from linkgauge.workers.backends.cuda.discovery import Found, find_gpus
-from linkgauge.workers.inventory import Inventory, NumaNode
+from linkgauge.workers.inventory import NumaNode
 
 ROOT = Path("/")
 
 
-def discover(use_gpus: bool) -> Inventory:
-    found = find_gpus() if use_gpus else Found()
+def cpu_model() -> str:
     model = re.search(r"^model name\s*: (.+)$", _read(ROOT / "proc/cpuinfo"), re.MULTILINE)
-    return Inventory(
-        host=socket.gethostname(),
-        cpu_model=model[1] if model else platform.machine(),
-        cpus=allowed_cpus(),
-        numa_nodes=numa_nodes(),
-        free_bytes=min([psutil.virtual_memory().available, *cgroup_room_bytes()]),
-        gpus=found.gpus,
-        gpu_problem=found.problem,
-        versions={
-            "linkgauge": __version__,
-            "python": platform.python_version(),
-            "linux": platform.release(),
-            "numpy": version("numpy"),
-            **found.versions,
-        },
-        interfaces=interfaces(),
-        slurm_name=os.environ.get("SLURMD_NODENAME"),
-    )
+    return model[1] if model else platform.machine()
 
 
 def allowed_cpus() -> tuple[int, ...]:

@@ -11,10 +11,10 @@ from functools import partial
 from linkgauge.workers import messages as m
 from linkgauge.workers.backends import Backends
 from linkgauge.workers.child import join_parent
+from linkgauge.workers.discovery import discover
 from linkgauge.workers.execution import Execution
 from linkgauge.workers.lanes.base import sharpen_timing
 from linkgauge.workers.serving import WorkError, serve
-from linkgauge.workers.topology import discover
 from linkgauge.workers.transports.base import Context
 
 

@@ -22,7 +22,9 @@ _PROBLEMS_SHOWN = 3
 class TimeLeft:
     """The planner's estimate, scaled by how the finished steps compared with theirs."""
 
-    def __init__(self, estimated_s: float) -> None:
+    def __init__(self, estimated_s: float, steps: int) -> None:
+        # The first steps also pay for compiling, so they alone must not set the pace.
+        self._prior_s = min(3.0, estimated_s / max(1, steps)) + 1e-9
         self.total_s = estimated_s
         self.done_s = 0.0
         self._started = self._last = time.monotonic()
@@ -32,9 +34,7 @@ class TimeLeft:
         self._last = time.monotonic()
 
     def __str__(self) -> str:
-        # The first steps also pay for compiling, so they alone must not set the pace.
-        prior_s = min(3.0, self.total_s / 4) + 1e-9
-        pace = (self._last - self._started + prior_s) / (self.done_s + prior_s)
+        pace = (self._last - self._started + self._prior_s) / (self.done_s + self._prior_s)
         left_s = (self.total_s - self.done_s) * pace - (time.monotonic() - self._last)
         minutes, seconds = divmod(max(1, round(left_s)), 60)
         return f"{minutes // 60}:{minutes % 60:02}:{seconds:02} left"
@@ -49,7 +49,7 @@ class ProgressView:
     def __init__(self, out: Console) -> None:
         self._out = out
         self._bar: tuple[Progress, TaskID] | None = None
-        self._time_left = TimeLeft(0.0)
+        self._time_left = TimeLeft(0.0, 0)
         self._steps = self._done = 0
         self._logged = (-1, 0.0)
         """The test and the time of the last line."""
@@ -61,7 +61,7 @@ class ProgressView:
     def run_started(self, outline: Outline, dispatcher: str, directory: Path) -> None:
         self.started = True
         self._steps = outline.steps
-        self._time_left = TimeLeft(outline.estimated_s)
+        self._time_left = TimeLeft(outline.estimated_s, outline.steps)
         say(
             self._out,
             f"Running {outline.plan.name}: {counted(outline.steps, 'step')}, "

@@ -1,0 +1,76 @@
+"""Agents that move nothing and report the rates they are told to, under the real driver."""
+
+import threading
+import time
+
+from linkgauge.orchestrator.check.verdict import check
+from linkgauge.orchestrator.driver import loop
+from linkgauge.orchestrator.plan.loader import parse_plan
+from linkgauge.orchestrator.store.reader import open_run
+from linkgauge.workers import messages as m
+from linkgauge.workers.inventory import MpiSupport
+from linkgauge.workers.ops import Gemm
+from linkgauge.workers.wire import decode, encode
+
+
+class SimulatedDispatcher:
+    """`rate(op, alone)` is in GB/s or TFLOP/s. `alone` tells whether its step has only two ranks."""
+
+    name = "simulated"
+    mpi = MpiSupport(threads=True, gpu_memory=False)
+
+    def __init__(self, inventories, rate):
+        self.versions = {}
+        self._inventories, self._rate = inventories, rate
+        self._tasks, self._replies = {}, []
+
+    def start(self, ranks):
+        return len(self._inventories)
+
+    def send(self, rank, frame):
+        self._replies.append((rank, encode(self._answer(rank, decode(decode(frame).body)))))
+
+    def poll(self, timeout_s):
+        replies, self._replies = self._replies, []
+        return replies
+
+    def _answer(self, rank, request):
+        match request:
+            case m.Discover():
+                return self._inventories[rank]
+            case m.Ping():
+                return m.Pong(time.monotonic_ns())
+            case m.Prepare(task):
+                self._tasks[rank] = task
+                return m.Prepared({})
+            case m.WarmUp():
+                return m.Ready(0.0, 0.0)
+            case m.Go(start_ns):
+                own = (routed for routed in self._tasks[rank].ops if routed.timed_by == rank)
+                timings = {routed.index: self._timing(routed.op, start_ns) for routed in own}
+                return m.Timings(timings, time.monotonic_ns())
+            case m.Verify():
+                del self._tasks[rank]
+                return m.Verified({})
+        return m.Done()
+
+    def _timing(self, op, start_ns):
+        work = op.flop / 1e12 if isinstance(op, Gemm) else op.size_bytes / 1e9
+        seconds = work / self._rate(op, len(self._tasks) <= 2)
+        return m.Timing(
+            tuple(start_ns + round(n * seconds * 1e9) for n in range(3)), (seconds,) * 3
+        )
+
+
+class Silent:
+    def __getattr__(self, name):
+        return lambda *arguments: None
+
+
+def simulate(directory, test, inventories, rate):
+    """Run one test, given as YAML. Returns the run and its verdict."""
+    plan = parse_plan(f"counters: {{groups: []}}\ntests: [{test}]", "plan.yaml")
+    dispatcher = SimulatedDispatcher(inventories, rate)
+    loop.run(plan, dispatcher, loop.Options(directory), Silent(), threading.Event())
+    run = open_run(directory)
+    return run, check(run)

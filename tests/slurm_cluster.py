@@ -1,0 +1,48 @@
+"""Real Slurm over several hosts of this machine, through testcluster.sh. Needs root."""
+
+import json
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+
+SCRIPT = Path(__file__).with_name("testcluster.sh")
+
+# Under srun, the MPICH wheel's own choice of transport can hang as it starts.
+MPI_OVER_TCP = {"MPIR_CVAR_CH4_NETMOD": "ofi", "FI_PROVIDER": "tcp"}
+
+
+class SlurmCluster:
+    def __init__(self, nodes):
+        self.nodes = [f"node{number}" for number in range(1, nodes + 1)]
+        name = f"lg{os.getpid()}"
+        self.env = {"TC_NAME": name, "TC_DIR": f"{tempfile.gettempdir()}/{name}", **MPI_OVER_TCP}
+
+    def __enter__(self):
+        self.control("up", len(self.nodes))
+        return self
+
+    def __exit__(self, *error):
+        self.control("down")
+
+    def control(self, *arguments):
+        command = [SCRIPT, *map(str, arguments)]
+        subprocess.run(command, env=os.environ | self.env, check=True, stdout=subprocess.DEVNULL)
+
+    def on(self, host):
+        """What to put before a command to run it on that host."""
+        return ["env", *(f"{k}={v}" for k, v in self.env.items()), str(SCRIPT), "exec", host]
+
+    def shape(self, mbit_per_s, **others):
+        for node in self.nodes:
+            rate = others.get(node, mbit_per_s)
+            self.control("slow", node, f"{round(rate * 1000)}kbit" if rate else "off")
+
+    def iperf3_gb_per_s(self, src, dst):
+        server = [*self.on(dst), "timeout", "30", "iperf3", "--server", "--one-off", "--forceflush"]
+        with subprocess.Popen(server, stdout=subprocess.PIPE, text=True) as process:
+            next(line for line in process.stdout if "listening" in line)
+            client = [*self.on(src), "iperf3", "--client", dst, "--time", "3", "--json"]
+            report = json.loads(subprocess.check_output(client, timeout=30))
+            process.communicate()
+        return report["end"]["sum_received"]["bits_per_second"] / 8e9

@@ -1,0 +1,41 @@
+"""Everything that a rank finds on its host."""
+
+import os
+import platform
+import socket
+from importlib.metadata import version
+
+import psutil
+
+from linkgauge import __version__
+from linkgauge.workers.backends.cuda.discovery import Found, find_gpus
+from linkgauge.workers.inventory import Inventory
+from linkgauge.workers.topology import (
+    allowed_cpus,
+    cgroup_room_bytes,
+    cpu_model,
+    interfaces,
+    numa_nodes,
+)
+
+
+def discover(use_gpus: bool) -> Inventory:
+    found = find_gpus() if use_gpus else Found()
+    return Inventory(
+        host=socket.gethostname(),
+        cpu_model=cpu_model(),
+        cpus=allowed_cpus(),
+        numa_nodes=numa_nodes(),
+        free_bytes=min([psutil.virtual_memory().available, *cgroup_room_bytes()]),
+        gpus=found.gpus,
+        gpu_problem=found.problem,
+        versions={
+            "linkgauge": __version__,
+            "python": platform.python_version(),
+            "linux": platform.release(),
+            "numpy": version("numpy"),
+            **found.versions,
+        },
+        interfaces=interfaces(),
+        slurm_name=os.environ.get("SLURMD_NODENAME"),
+    )
