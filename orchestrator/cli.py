@@ -4,7 +4,6 @@ import signal
 import sys
 import threading
 from collections.abc import Callable
-from contextlib import closing
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -134,10 +133,16 @@ def run(
     dispatcher = open_dispatcher(dispatch)
     if dispatcher is None:
         return
-    with closing(dispatcher):
+    code = Stopped.exit_code
+    try:
         from linkgauge.orchestrator import commands
 
         code = commands.run(source, settings, dispatcher, output, ranks, gpus, interrupt)
+    except LinkgaugeError as error:
+        code = error.exit_code
+        raise
+    finally:
+        dispatcher.close(code)
     sys.exit(code)
 
 

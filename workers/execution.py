@@ -54,9 +54,13 @@ class Execution:
             engine.wait(background=False)
         return self._timings(background=False)
 
-    def stop(self) -> dict[int, Timing]:
+    def abandon(self) -> None:
+        """Tell every lane to end after its present iteration."""
         for _, recording in self._recordings:
             recording.stop()
+
+    def stop(self) -> dict[int, Timing]:
+        self.abandon()
         for engine in self._engines:
             engine.wait(background=True)
         return self._timings(background=True)

@@ -19,12 +19,12 @@ from linkgauge.workers.transports.base import Context
 
 
 class Worker:
-    def __init__(self, abandoned: threading.Event) -> None:
+    def __init__(self) -> None:
         sharpen_timing()
         # Every shared buffer and every connection holds a descriptor or two.
         _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-        self._abandoned = abandoned
+        self._abandoned = threading.Event()
         self._new_context: Callable[[], Context] | None = None
         self._execution: Execution | None = None
 
@@ -50,10 +50,10 @@ class Worker:
             case m.Verify(release), Execution() as execution:
                 faults = execution.verify()
                 if release:
-                    self.release()
+                    self._release()
                 return m.Verified(faults)
             case m.Release(), _:
-                self.release()
+                self._release()
                 return m.Done()
         raise WorkError(f"the worker got {type(request).__name__} out of turn")
 
@@ -65,12 +65,19 @@ class Worker:
         self._new_context = partial(Context, backends, setup.secret, self._abandoned)
         return backends
 
-    def release(self) -> None:
+    def abandon(self) -> bool:
+        """From another thread: end every loop that can be ended. Tells whether there is a task."""
+        self._abandoned.set()
+        if (execution := self._execution) is not None:
+            execution.abandon()
+        return execution is not None
+
+    def _release(self) -> None:
         execution, self._execution = self._execution, None
         if execution is not None:
             execution.release()
 
 
 if __name__ == "__main__":
-    serve(join_parent(), Worker(threading.Event()).handle)
+    serve(join_parent(), Worker().handle)
     os._exit(0)  # without waiting for threads that may still be running an op

@@ -1,8 +1,9 @@
 """What each link should do, judged from its like. docs/check.md gives the reasoning."""
 
+import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from statistics import median
+from statistics import NormalDist, median
 from typing import TypeVar
 
 from linkgauge.orchestrator.check.links import LATENCY, End, Link
@@ -25,7 +26,7 @@ class Comparison:
 
     links: Sequence[Link]
     noise: float
-    """The relative scatter of one measurement, as a standard deviation."""
+    """The standard deviation of the logarithm of one measurement."""
     least_tolerance: float
     finds_boundaries: bool = False
     has_classes: bool = False
@@ -34,7 +35,7 @@ class Comparison:
     @property
     def tolerance(self) -> float:
         """The deficit beyond which a link is suspect. Many suspects can convict a GPU or host."""
-        return max(self.least_tolerance, 3 * self.noise)
+        return max(self.least_tolerance, _as_deficit(3 * self.noise))
 
     @property
     def is_hopeless(self) -> bool:
@@ -43,7 +44,7 @@ class Comparison:
     def convicts_alone(self, deficit: float, was_retested: bool) -> bool:
         """A lone link has no others to bear it out, so it must be slower still."""
         least = self.least_tolerance + (0.03 if was_retested else 0.15)
-        return deficit > max(least, 5 * self.noise)
+        return deficit > max(least, _as_deficit(5 * self.noise))
 
 
 def comparisons(pattern: str, links: Iterable[Link]) -> Iterator[Comparison]:
@@ -95,11 +96,11 @@ def _between_hosts(links: Sequence[Link]) -> Comparison:
     # Two slow hosts of eight already slow down half of the links, so a plain median would not do.
     # A healthy host's better links are healthy, and most hosts are healthy.
     upper = median(sorted(rates)[len(rates) * 3 // 4] for rates in rates_by_end(links).values())
-    noise = _asymmetry(links)
+    noise = _noise(links)
     is_latency = links[0].quantity == LATENCY
     # Each further switch adds latency, so there only a gross difference is a fault.
     least_tolerance = 0.5 if is_latency else 0.05
-    band = max(least_tolerance, 3 * noise)
+    band = max(least_tolerance, _as_deficit(3 * noise))
     expected = median(link.rate for link in links if link.rate >= upper * (1 - band))
     for link in links:
         link.expected = expected
@@ -124,8 +125,8 @@ def _against_other_hosts(links: Sequence[Link]) -> Comparison | None:
             deviations += sorted(abs(link.deficit) for link in group)[1:]
     if not judged:
         return None
-    # With few hosts, the slow one's own deviations are up to half of all.
-    return Comparison(judged, sorted(deviations)[len(deviations) // 3] / 0.43, least_tolerance=0.1)
+    noise = max(_deviation(deviations), median(link.error for link in judged))
+    return Comparison(judged, noise, least_tolerance=0.1)
 
 
 def _within_a_host(links: Sequence[Link]) -> Comparison | None:
@@ -137,20 +138,35 @@ def _within_a_host(links: Sequence[Link]) -> Comparison | None:
     expected = median(map(median, by_gpu.values()))
     for link in links:
         link.expected = expected
-    return Comparison(links, _asymmetry(links), least_tolerance=0.1, has_classes=True)
+    return Comparison(links, _noise(links), least_tolerance=0.1, has_classes=True)
 
 
-def _asymmetry(links: Sequence[Link]) -> float:
-    """Noise, from how far the two directions of a pair differ: most faults slow both alike."""
+def _noise(links: Sequence[Link]) -> float:
+    """From measurements that should agree whatever the fault: a pair's two directions, a link and
+    its retest, and a link's own iterations."""
     rates = {(link.src, link.dst): link.rate for link in links}
-    differences = [
-        abs(rate - back) / max(rate, back)
-        for (src, dst), rate in rates.items()
-        if src < dst and (back := rates.get((dst, src)))
-    ]
-    # The lower third, since a host with one slow direction skews every pair that it is in. The
-    # divisors turn these quantiles of a normal distribution into its standard deviation.
+    twins = [(rate, rates.get((dst, src))) for (src, dst), rate in rates.items() if src < dst]
+    twins += [(link.rate, link.retest) for link in links]
+    differences = [abs(math.log(first / second)) for first, second in twins if second]
     if len(differences) >= 3:
-        return sorted(differences)[(len(differences) - 1) // 3] / 0.61
-    middle = median(rates.values())
-    return median(abs(rate - middle) for rate in rates.values()) / middle / 0.6745
+        scatter = _deviation(differences) / math.sqrt(2)
+    else:
+        middle = median(rates.values())
+        scatter = _deviation(sorted(abs(math.log(rate / middle)) for rate in rates.values())[1:])
+    return max(scatter, median(link.error for link in links))
+
+
+def _as_deficit(log_ratio: float) -> float:
+    return 1 - math.exp(-log_ratio)
+
+
+def _deviation(distances: Sequence[float]) -> float:
+    """The standard deviation of normal errors of these sizes, of which up to half may be faults.
+
+    It errs on the high side when there are few, because too low a figure would drain a good node.
+    """
+    if not (count := len(distances)):
+        return 0.0
+    rank = max(1, count * 2 // 5)
+    quantile = NormalDist().inv_cdf(0.5 + rank / (count + 1) / 2)
+    return sorted(distances)[rank - 1] / quantile * (1 + 4 / count)

@@ -1,5 +1,6 @@
 """Measurements as links of a graph."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from sys import intern
@@ -56,6 +57,8 @@ class Link:
     step: int
     flags: tuple[str, ...]
     is_retest: bool
+    error: float
+    """The relative standard error of its median, from the spread of its iterations."""
     expected: float = 0.0
     retest: float | None = None
     """Its rate when it was run again, alone."""
@@ -79,6 +82,10 @@ def link_of(row: Row, quantity: Quantity) -> Link:
         row["step_index"],
         tuple(row["flags"]),
         row["condition"] == "retest",
+        # From the least to the 90th percentile is about three standard deviations.
+        math.log(row["p90_seconds"] / (row["min_seconds"] or row["seconds"]))
+        / 3
+        / math.sqrt(row["iterations"]),
     )
 
 

@@ -22,5 +22,8 @@ class Dispatcher(Protocol):
     def poll(self, timeout_s: float) -> list[tuple[int, bytes | None]]:
         """Replies by rank, as soon as there is one. None means that the rank's agent has died."""
 
-    def close(self) -> None:
-        """End every agent, whatever it is doing. Safe without `start`."""
+    def close(self, exit_code: int = 0) -> None:
+        """End every agent, whatever it is doing. Safe without `start`.
+
+        If ending them takes the whole job down, it exits with `exit_code`.
+        """

@@ -41,7 +41,7 @@ class LocalDispatcher:
                 replies.append((key.data, None))
         return replies
 
-    def close(self) -> None:
+    def close(self, exit_code: int = 0) -> None:
         self._selector.close()
         for agent in self._agents:  # all first, so that they end side by side
             agent.channel.close()

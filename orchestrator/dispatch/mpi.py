@@ -126,7 +126,7 @@ def _serve(mailbox: _Mailbox) -> None:
                 mailbox.send(0, reply)
     finally:
         agent.close()
-    mailbox.send(0, _STUCK if InnerWorker.stuck else _GOODBYE)
+    mailbox.send(0, _STUCK if InnerWorker.abandoned else _GOODBYE)
     mailbox.drain()
 
 
@@ -176,14 +176,15 @@ class MpiDispatcher:
             if replies or time.monotonic() >= deadline:
                 return replies
 
-    def close(self) -> None:
-        world = self._mailbox.world
-        waiting = set(range(1, world.size))
+    def close(self, exit_code: int = 0) -> None:
+        from mpi4py.run import set_abort_status
+
+        waiting = set(range(1, self._mailbox.world.size))
         for rank in waiting:
             self._mailbox.send(rank, _GOODBYE)
         self._agent.close()
         deadline = time.monotonic() + _GOODBYE_TIMEOUT_S
-        stuck = {0} if InnerWorker.stuck else set()
+        stuck = {0} if InnerWorker.abandoned else set()
         while waiting and time.monotonic() < deadline:
             for rank, frame in self.poll(0.1):
                 if frame in (_GOODBYE, _STUCK):
@@ -191,7 +192,6 @@ class MpiDispatcher:
                 if frame == _STUCK:
                     stuck.add(rank)
         if waiting or stuck:  # MPI_Finalize would wait for ever
-            what = "does not answer" if waiting else "is stuck in an MPI call"
-            print(f"Rank {min(waiting or stuck)} {what}, so the job is aborted.", file=sys.stderr)
-            sys.stdout.flush()
-            world.Abort(3 if waiting else 1)
+            what = "does not answer" if waiting else "was cut off within an MPI transfer"
+            print(f"Rank {min(waiting or stuck)} {what}, so MPI is aborted.", file=sys.stderr)
+            set_abort_status(exit_code or 1)

@@ -93,7 +93,7 @@ class RayDispatcher:
         ready, _ = self._ray.wait(waiting, num_returns=len(waiting), timeout=timeout_s)
         return [(self._waiting.pop(reference), self._reply(reference)) for reference in ready]
 
-    def close(self) -> None:
+    def close(self, exit_code: int = 0) -> None:
         with self._cleanup:
             busy = set(self._waiting.values())
             idle = [actor for rank, actor in enumerate(self._actors) if rank not in busy]

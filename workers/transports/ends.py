@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from linkgauge.workers.backends.base import Buffer
 from linkgauge.workers.content import Content
-from linkgauge.workers.ops import Collective, PingPong, RoutedOp, Transfer
+from linkgauge.workers.ops import Collective, Device, PingPong, RoutedOp, Transfer
 from linkgauge.workers.transports.base import Context, destination_fault
 
 _WEIGHT_CYCLE = 61
@@ -14,7 +14,8 @@ _WEIGHT_CYCLE = 61
 class PairEnds:
     """A transfer's or a ping-pong's buffers. Those of the other rank are None."""
 
-    def __init__(self, routed: RoutedOp, context: Context) -> None:
+    def __init__(self, routed: RoutedOp, context: Context, but: Device | None = None) -> None:
+        """The end on `but` is left for `adopt`."""
         op = routed.op
         assert isinstance(op, Transfer | PingPong)
         self._op = op
@@ -25,12 +26,21 @@ class PairEnds:
         self.destination: Buffer | None = None
         self.echo: Buffer | None = None
         """Where a ping-pong's message comes back to."""
-        if context.owns(op.src):
+        if context.owns(op.src) and op.src != but:
             self.source = context.source(op.src, op.size_bytes, self._content)
             if isinstance(op, PingPong):
                 self.echo = context.destination(op.src, op.size_bytes)
-        if context.owns(op.dst):
+        if context.owns(op.dst) and op.dst != but:
             self.destination = context.destination(op.dst, op.size_bytes)
+
+    def adopt(self, device: Device, buffer: Buffer) -> None:
+        """Use memory that a library allocated."""
+        if device == self._op.src:
+            buffer.fill(self._content)
+            self.source = buffer
+        else:
+            buffer.poison()
+            self.destination = buffer
 
     def fault(self) -> str | None:
         held = ((self.destination, self._op.dst), (self.echo, self._op.src))

@@ -9,9 +9,10 @@ from typing import Any
 from mpi4py import MPI
 
 from linkgauge.workers.backends.base import Buffer
+from linkgauge.workers.backends.cpu.memory import HostBuffer
 from linkgauge.workers.lanes.requests import Pump, RequestLane, Routine
 from linkgauge.workers.lanes.threads import ThreadLane
-from linkgauge.workers.ops import Collective, PingPong, RoutedOp, Transfer
+from linkgauge.workers.ops import Collective, Device, PingPong, RoutedOp, Transfer
 from linkgauge.workers.transports.base import Context, Part
 from linkgauge.workers.transports.ends import CollectiveEnds, PairEnds
 from linkgauge.workers.transports.mpi_library import data_communicator
@@ -52,9 +53,9 @@ def _communicator(ranks: Sequence[int], tag: int, context: Context) -> MPI.Intra
 
 
 class _Pair:
-    def __init__(self, routed: RoutedOp, context: Context) -> None:
+    def __init__(self, routed: RoutedOp, context: Context, but: Device | None = None) -> None:
         self._op, self._context = routed.op, context
-        self._ends = PairEnds(routed, context)
+        self._ends = PairEnds(routed, context, but)
         self._tag = next(_tags)
 
     def offer(self) -> int:
@@ -115,28 +116,38 @@ def _answer(receives: Sequence[MPI.Prequest], answer: Sequence[MPI.Prequest]) ->
 
 
 class OneSided(_Pair):
-    """Put for a write and Get for a read, flushed so that the bytes have arrived."""
+    """Put for a write and Get for a read, flushed so that the bytes have arrived.
+
+    MPI allocates the target's memory: some libraries cannot make a window over any other.
+    """
+
+    def __init__(self, routed: RoutedOp, context: Context) -> None:
+        op = routed.op
+        self._target = op.src if op.device == op.dst else op.dst
+        self._size_bytes = routed.buffers[0][1]
+        super().__init__(routed, context, but=self._target)
 
     def connect(self, offers: Mapping[int, Any]) -> ThreadLane | None:
-        op, ends, context = self._op, self._ends, self._context
-        other = op.src if op.device == op.dst else op.dst
-        communicator = _communicator([op.device.rank, other.rank], offers[other.rank], context)
-        own = ends.source or ends.destination
-        assert own
-        is_origin = context.owns(op.device)
-        window = MPI.Win.Create(None if is_origin else _memory(own), comm=communicator)
+        op, ends, context, target = self._op, self._ends, self._context, self._target
+        pair = _communicator([op.device.rank, target.rank], offers[target.rank], context)
+        window = MPI.Win.Allocate(self._size_bytes if context.owns(target) else 0, comm=pair)
         context.borrowed.callback(window.Free)
-        if not is_origin:
+        if context.owns(target):
+            ends.adopt(target, HostBuffer(window.tomemory()))
+        pair.Barrier()
+        if context.owns(target):
             context.single(_pump).add(_keep_progressing())
             return None
+        own = ends.source or ends.destination
+        assert own
         window.Lock(1, MPI.LOCK_SHARED)
         context.borrowed.callback(window.Unlock, 1)
         move = window.Put if ends.source else window.Get
         pieces = [(piece, (offset, len(piece), MPI.BYTE)) for offset, piece in _pieces(own)]
 
         def iterate() -> None:
-            for piece, target in pieces:
-                move(piece, 1, target)
+            for piece, place in pieces:
+                move(piece, 1, place)
             window.Flush(1)
 
         return ThreadLane([iterate], context.backends.cpus(op.device))
@@ -199,14 +210,14 @@ class MpiCollective:
 
         if self._op.kind == "broadcast" and self._position == 0:
             self._ends.received = self._ends.sent  # MPI broadcasts in place
-        call = {
+        calls: dict[str, Callable[[], object]] = {
             "all_reduce": partial(team.Allreduce, sent, received),
             "all_gather": partial(team.Allgather, sent, received),
             "reduce_scatter": partial(team.Reduce_scatter_block, sent, received),
             "all_to_all": partial(team.Alltoall, sent, received),
-            "broadcast": partial(broadcast),
-        }[self._op.kind]
-        return ThreadLane([call], self._context.backends.cpus(self._op.device))
+            "broadcast": broadcast,
+        }
+        return ThreadLane([calls[self._op.kind]], self._context.backends.cpus(self._op.device))
 
     def verify(self) -> str | None:
         return self._ends.fault()

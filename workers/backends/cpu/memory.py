@@ -9,6 +9,7 @@ import uuid
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -32,30 +33,27 @@ Handle = tuple[str, str]
 class HostBuffer:
     """Shared buffers are memfds: with no name in /dev/shm, none can be left behind."""
 
-    def __init__(self, size_bytes: int, descriptor: int | None, flags: int) -> None:
-        self.size_bytes = size_bytes
+    def __init__(self, memory: Any, descriptor: int | None = None) -> None:
+        """`memory` is anything with the buffer protocol."""
+        self.data = np.frombuffer(memory, np.uint8)
+        self.address: int = self.data.ctypes.data
+        self.size_bytes = self.data.size
         self.on_close: Callable[[HostBuffer], None] | None = None
         """Takes the buffer in place of freeing it."""
         self._descriptor = descriptor
         self._name = uuid.uuid4().hex if descriptor is not None else ""
-        memory = mmap.mmap(-1 if descriptor is None else descriptor, size_bytes, flags=flags)
-        if size_bytes >= _HUGE_PAGE_BYTES:
-            with suppress(OSError):  # a kernel without huge pages
-                memory.madvise(mmap.MADV_HUGEPAGE)
-        self.data = np.frombuffer(memory, np.uint8)
-        self.address: int = self.data.ctypes.data
 
     @staticmethod
     def allocate(size_bytes: int, shared: bool) -> "HostBuffer":
         try:
             if not shared:
-                return HostBuffer(size_bytes, None, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+                return _map(size_bytes, None, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
             # Through libc, because conda's Python lacks os.memfd_create.
             descriptor = _libc.memfd_create(b"linkgauge", _MFD_CLOEXEC)
             if descriptor < 0:
                 raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
             os.ftruncate(descriptor, size_bytes)
-            return HostBuffer(size_bytes, descriptor, mmap.MAP_SHARED)
+            return _map(size_bytes, descriptor, mmap.MAP_SHARED)
         except OSError as error:
             raise WorkError(
                 f"cannot allocate {size_bytes:,} bytes of host memory: {error.strerror}"
@@ -71,7 +69,7 @@ class HostBuffer:
                 "The ranks of a node must share a user and a process namespace"
             ) from error
         # Populated now, so that no page fault is timed.
-        return HostBuffer(size_bytes, descriptor, mmap.MAP_SHARED | mmap.MAP_POPULATE)
+        return _map(size_bytes, descriptor, mmap.MAP_SHARED | mmap.MAP_POPULATE)
 
     def bind(self, numa_node: int) -> bool:
         """Have the pages made on that node. False where the system forbids it, as Docker does."""
@@ -113,6 +111,14 @@ class HostBuffer:
         del self.data
         if self._descriptor is not None:
             os.close(self._descriptor)
+
+
+def _map(size_bytes: int, descriptor: int | None, flags: int) -> HostBuffer:
+    memory = mmap.mmap(-1 if descriptor is None else descriptor, size_bytes, flags=flags)
+    if size_bytes >= _HUGE_PAGE_BYTES:
+        with suppress(OSError):  # a kernel without huge pages
+            memory.madvise(mmap.MADV_HUGEPAGE)
+    return HostBuffer(memory, descriptor)
 
 
 class Spares:
