@@ -218,7 +218,7 @@ def check(directory: Path, json: bool) -> None:
     default="mpi",
     help="How ranks start. mpi by default.",
 )
-@click.option("--wait", is_flag=True, help="Wait for the job, print its log and exit as it did.")
+@click.option("--wait", is_flag=True, help="Follow the job's log, and exit as its run does.")
 @click.option("--dry-run", is_flag=True, help="Print the batch script, and submit nothing.")
 def submit(
     source: str,

@@ -4,7 +4,8 @@ import json
 import sys
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 
 from linkgauge.orchestrator import roster, slurm
@@ -84,14 +85,10 @@ def submit(
     if form == "dry_run":
         print(script, end="")
         return 0
-    with slurm.submit(job, script, plan, directory, wait=form == "wait") as (job_id, sbatch):
-        say(console(), f"Submitted job {job_id}. Its results and its log go to {directory}")
-        if form != "wait":
-            return 0
-        code = sbatch.wait()
-    with suppress(OSError):
-        say(console(), (directory / slurm.LOG).read_text(errors="replace").rstrip())
-    return slurm.exit_code(code, job_id, directory)
+    job_id = slurm.submit(job, script, plan, directory)
+    out = console()
+    say(out, f"Submitted job {job_id}. Its results and its log go to {directory}")
+    return slurm.wait(job_id, directory, partial(say, out)) if form == "wait" else 0
 
 
 def plan(

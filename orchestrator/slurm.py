@@ -5,12 +5,14 @@ import re
 import shlex
 import subprocess
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
 
+from linkgauge.orchestrator.check.verdict import check
 from linkgauge.orchestrator.errors import InputError, Stopped
 from linkgauge.orchestrator.plan.model import Plan
 from linkgauge.orchestrator.store.reader import open_run
@@ -24,6 +26,12 @@ LOG = "job.log"
 # The scripts that work with plain sbatch are the templates: `submit` keeps what follows this line.
 _TEMPLATES = {"mpi": "survey.sbatch", "ray": "ray.sbatch"}
 _END_OF_SETTINGS = "# End of settings.\n"
+
+_MOST_POLL_S = 30.0
+_FINAL_STATES = (
+    *("BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL"),
+    *("OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT"),
+)
 
 
 @dataclass(frozen=True)
@@ -64,11 +72,8 @@ def script(job: Job, plan: Plan, directory: Path) -> str:
     return "\n".join(lines) + template.partition(_END_OF_SETTINGS)[2]
 
 
-@contextmanager
-def submit(
-    job: Job, text: str, plan: Plan, directory: Path, wait: bool
-) -> Iterator[tuple[str, "subprocess.Popen[str]"]]:
-    """Yields the job's id and the sbatch process. The job gets a copy of the plan as it is now."""
+def submit(job: Job, text: str, plan: Plan, directory: Path) -> str:
+    """Returns the job's id. The job gets a copy of the plan as it is now."""
     check_free(directory)
     made: list[Path] = []
     try:
@@ -77,29 +82,53 @@ def submit(
             with (directory / name).open("x", encoding="utf-8") as file:
                 made.append(directory / name)
                 file.write(content)
-        arguments = ["--parsable", f"--output={_as_pattern(directory / LOG)}"]
-        arguments += [*(["--wait"] if wait else []), *job.sbatch_args, str(directory / SCRIPT)]
-        sbatch = subprocess.Popen(["sbatch", *arguments], stdout=subprocess.PIPE, text=True)
+        arguments = ["--parsable", f"--output={_as_pattern(directory / LOG)}", *job.sbatch_args]
+        sbatch = subprocess.run(
+            ["sbatch", *arguments, directory / SCRIPT], stdout=subprocess.PIPE, text=True
+        )
     except OSError as error:
         _remove(made)
         raise InputError(_why_not(error, directory)) from None
-    with sbatch:
-        assert sbatch.stdout is not None
-        job_id = sbatch.stdout.readline().strip().partition(";")[0]
-        if not job_id.isdecimal():
-            sbatch.wait()
-            _remove(made)
-            raise InputError("sbatch did not take the job, so nothing was submitted.")
-        yield job_id, sbatch
+    if not (job_id := re.search(r"^(\d+)(;.*)?$", sbatch.stdout, re.MULTILINE)):
+        _remove(made)
+        raise InputError("sbatch did not take the job, so nothing was submitted.")
+    return job_id[1]
 
 
-def exit_code(sbatch_code: int, job_id: str, directory: Path) -> int:
-    """A job that Slurm ended may leave any code, so the run has the last word."""
-    path = directory / MANIFEST
-    is_complete = path.exists() and open_run(directory).manifest["status"] == "complete"
-    if sbatch_code == InputError.exit_code or (is_complete and sbatch_code in (0, 1)):
-        return sbatch_code
-    raise Stopped(f"job {job_id} ended with code {sbatch_code} before its run did")
+def wait(job_id: str, directory: Path, show: Callable[[str], None]) -> int:
+    """Show the job's log as it grows, and return its run's exit code."""
+    started, shown = time.monotonic(), 0
+    while True:
+        try:
+            # Gently, since every user of a cluster asks the same controller.
+            time.sleep(min(_MOST_POLL_S, 1 + (time.monotonic() - started) / 20))
+            ending = _ending(job_id)
+        except KeyboardInterrupt:
+            raise Stopped(f"job {job_id} goes on; end it with scancel {job_id}") from None
+        with suppress(OSError), (directory / LOG).open("rb") as log:
+            log.seek(shown)
+            for line in log:
+                if ending or line.endswith(b"\n"):
+                    shown += len(line)
+                    show(line.decode(errors="replace").rstrip("\n"))
+        if ending:
+            break
+    # A job that Slurm ended may leave any code, so the run has the last word.
+    if (directory / MANIFEST).exists():
+        if (run := open_run(directory)).manifest["status"] == "complete":
+            return 0 if check(run).ok else 1
+    elif ending.endswith(f"exit code {InputError.exit_code}"):
+        return InputError.exit_code
+    raise Stopped(f"job {job_id} ended before its run did: {ending}")
+
+
+def _ending(job_id: str) -> str | None:
+    """How the job ended. None while it has not, or while the controller does not answer."""
+    done = subprocess.run(["scontrol", "show", "job", job_id], capture_output=True, text=True)
+    if "Invalid job id" in done.stderr:
+        return "Slurm no longer knows it"
+    found = re.search(r"^ *JobState=(\w+).*?ExitCode=(\d+)", done.stdout, re.MULTILINE | re.DOTALL)
+    return f"{found[1]}, exit code {found[2]}" if found and found[1] in _FINAL_STATES else None
 
 
 def _as_pattern(path: Path) -> str:

@@ -14,7 +14,7 @@ from linkgauge.workers.wire import decode, encode
 
 
 class SimulatedDispatcher:
-    """`rate(op, alone)` is in GB/s or TFLOP/s. `alone` tells whether its step has only two ranks."""
+    """`rate(op, alone)` is in GB/s or TFLOP/s. `alone` is true in a step of two ranks."""
 
     name = "simulated"
     mpi = MpiSupport(threads=True, gpu_memory=False)

@@ -16,7 +16,7 @@ from linkgauge.workers.ops import (
     Transport,
 )
 
-_MOST_MPI_FLOATS = 2**31 - 1
+_MOST_MPI_COUNT = 2**31 - 1
 _USE_HOST_MEMORY = "set memory: host to measure from host memory"
 
 
@@ -117,10 +117,12 @@ def _check_mpi(op: NetworkOp, cluster: Cluster) -> None:
     if not cluster.mpi.threads:
         raise NoPath("the mpi path needs MPI_THREAD_MULTIPLE, which this MPI did not give")
     if isinstance(op, Collective):
-        if op.size_bytes // 4 > _MOST_MPI_FLOATS:
+        if op.size_bytes // 4 > _MOST_MPI_COUNT:
             raise NoPath("an MPI collective takes less than 8 GiB")
     elif op.src.rank == op.dst.rank:
         raise NoPath("the mpi path needs its ends on two ranks")
+    elif isinstance(op, PingPong) and op.size_bytes > _MOST_MPI_COUNT:
+        raise NoPath("an MPI ping-pong takes less than 2 GiB")
     if any(device.is_gpu for device in op.devices):
         if not cluster.mpi.gpu_memory:
             raise NoPath(

@@ -167,26 +167,32 @@ def _transfer(routed: RoutedOp, context: Context) -> Part:
 
 
 class MpiPingPong(_Pair):
-    """Blocking calls with nothing between them, as in the C benchmarks."""
+    """Persistent requests, which spare Python the reading of arguments on every lap."""
 
     def connect(self, offers: Mapping[int, Any]) -> ThreadLane:
         world, ends, op = data_communicator(), self._ends, self._op
-        src, dst = op.src.rank, op.dst.rank
-        first: Callable[[], object]
-        second: Callable[[], object]
-        if ends.source and ends.echo:
-            first = partial(world.Send, _memory(ends.source), dst, offers[dst])
-            second = partial(world.Recv, _memory(ends.echo), dst, offers[src])
-        else:
-            assert ends.destination
-            first = partial(world.Recv, _memory(ends.destination), src, offers[dst])
-            second = partial(world.Send, _memory(ends.destination), src, offers[src])
+        own, other = (op.src, op.dst) if ends.source else (op.dst, op.src)
+        outgoing, incoming = ends.source or ends.destination, ends.echo or ends.destination
+        assert outgoing
+        assert incoming
+        send = world.Send_init(_memory(outgoing), other.rank, offers[other.rank])
+        receive = world.Recv_init(_memory(incoming), other.rank, offers[own.rank])
+        for request in (send, receive):
+            self._context.borrowed.callback(request.Free)
 
-        def lap() -> None:
-            first()
-            second()
+        def ping() -> None:
+            send.Start()
+            receive.Start()
+            send.Wait()
+            receive.Wait()
 
-        return ThreadLane([lap], self._context.backends.cpus(op.src if ends.source else op.dst))
+        def pong() -> None:
+            receive.Start()
+            receive.Wait()
+            send.Start()
+            send.Wait()
+
+        return ThreadLane([ping if ends.source else pong], self._context.backends.cpus(own))
 
 
 class MpiCollective:
