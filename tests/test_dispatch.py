@@ -155,7 +155,7 @@ def ray_cluster():
         log = Path(home, "log")
         with log.open("w") as file:
             head = psutil.Popen(
-                [*command.split(), "--object-store-memory=100000000"],
+                [*command.split(), "--object-store-memory=100000000", "--num-gpus=2"],
                 env=os.environ | env | {"PYTHONUNBUFFERED": "1"},
                 stdout=file,
                 stderr=subprocess.STDOUT,
@@ -186,3 +186,16 @@ def test_ray_joins_the_cluster_in_ray_address_and_leaves_it_running(run_plan, ra
 
     wait_until(lambda: "RayAgent" not in commands() and "linkgauge.workers" not in commands())
     assert "raylet" in commands()
+
+
+@pytest.mark.ray
+def test_under_ray_every_rank_sees_all_of_its_nodes_gpus(start_plan, ray_cluster):
+    """Ray takes the count of GPUs on trust, so this needs none."""
+    plan = "tests: [{name: t, pattern: a2a, size: 1MiB, duration: 60s}]"
+    head, env = ray_cluster
+    start_plan(plan, dispatch="ray", ranks=3, env=env).wait_for_test("t")
+    workers = [
+        p for p in head.children(recursive=True) if "linkgauge.workers.worker" in p.cmdline()
+    ]
+    visible = [sorted(worker.environ()["CUDA_VISIBLE_DEVICES"].split(",")) for worker in workers]
+    assert visible == [["0", "1"]] * 3

@@ -26,7 +26,7 @@ needs_memory = pytest.mark.skipif(
 
 def test_tcp_verifies_odd_sizes_over_several_streams(run_plan):
     plan = """
-    defaults: {transport: tcp, interface: lo, iterations: 2}
+    defaults: {transport: tcp, iterations: 2}
     tests: [{pattern: all_to_all, size: [1, 4, 1000003], streams: [1, 3], mode: [copy, write]}]
     """
     rows = run_plan(plan).expect(0).rows()

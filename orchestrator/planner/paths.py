@@ -30,14 +30,12 @@ def route(op: Op, cluster: Cluster) -> tuple[Op, Path]:
         if not op.device.is_gpu and op.dtype not in ("fp32", "fp64"):
             raise NoPath(f"BLAS has no {op.dtype} GEMM; on CPUs use fp32 or fp64")
         return op, "local"
-    if (
-        isinstance(op, Transfer)
-        and not op.network.transport
-        and len({cluster.host(device) for device in op.devices}) == 1
-    ):
+    if isinstance(op, Transfer) and not op.network.transport and _on_one_host(op, cluster):
         return op, _within_a_node(op, cluster)
     transport = op.network.transport or _default_transport(op, cluster)
     _CHECKS[transport](op, cluster)
+    if transport == "tcp" and not op.network.interface and _on_one_host(op, cluster):
+        op = replace(op, network=replace(op.network, interface="lo"))  # so nothing else can connect
     executor: Executor = "kernel" if transport == "nccl" else "cpu"
     if not isinstance(op, Transfer):
         return replace(op, executor=executor), transport
@@ -50,6 +48,10 @@ def route(op: Op, cluster: Cluster) -> tuple[Op, Path]:
     device = op.dst if op.mode == "read" else op.src
     threads = op.network.streams if transport == "tcp" else 1
     return replace(op, executor=executor, device=device, blocks=None, threads=threads), transport
+
+
+def _on_one_host(op: Op, cluster: Cluster) -> bool:
+    return len({cluster.host(device) for device in op.devices}) == 1
 
 
 def _within_a_node(op: Transfer, cluster: Cluster) -> Path:
