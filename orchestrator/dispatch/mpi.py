@@ -128,6 +128,10 @@ def _serve(mailbox: _Mailbox) -> None:
         agent.close()
     mailbox.send(0, _STUCK if InnerWorker.abandoned else _GOODBYE)
     mailbox.drain()
+    if InnerWorker.abandoned:
+        # Exiting would free memory that MPI_Finalize then writes to. Rank 0 ends the job.
+        time.sleep(2 * _GOODBYE_TIMEOUT_S)
+        mailbox.world.Abort(3)
 
 
 class MpiDispatcher:
