@@ -20,7 +20,7 @@ from tests.slurm_cluster import SlurmCluster
 MBIT_PER_S = 200
 HEALTHY_SURVEYS = 20
 SLOWDOWNS = (0.10, 0.06, 0.04)
-TRIES = 6
+TRIES = 4
 
 
 def survey(
@@ -28,7 +28,8 @@ def survey(
 ) -> tuple[list[float], dict]:
     """Each link's GB/s, and the verdict."""
     with tempfile.TemporaryDirectory() as folder:
-        settings = ["size=4MiB", "iterations=3", f"transport={transport}"]
+        # After a pause a shaped link lets 256 kB through at once, which is 3% of this size.
+        settings = ["size=8MiB", "iterations=3", f"transport={transport}"]
         command = [*cluster.on("head"), *LINKGAUGE, "submit", "survey", "--nodes=8", "--wait"]
         command += ["-o", folder, f"--dispatch={dispatch}", *(f"--set={s}" for s in settings)]
         subprocess.run(command, cwd=folder, stdout=subprocess.DEVNULL, check=False)

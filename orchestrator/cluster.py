@@ -74,7 +74,7 @@ class Cluster:
         """The sets of devices over which a pattern ranges by default, all at once."""
         if scope != "cluster":
             by_node = [_default_devices(ranks, memory) for ranks in self.hosts.values()]
-            if scope == "node" or all(len(devices) > 1 for devices in by_node):
+            if scope == "node" or any(len(devices) > 1 for devices in by_node):
                 return [devices for devices in by_node if devices]
         return [_default_devices(self.ranks, memory)]
 

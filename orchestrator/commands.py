@@ -23,7 +23,7 @@ from linkgauge.orchestrator.plan.model import Counters
 from linkgauge.orchestrator.planner.outline import outline
 from linkgauge.orchestrator.store.reader import Run, open_run
 from linkgauge.orchestrator.store.schema import MANIFEST
-from linkgauge.orchestrator.store.writer import default_directory
+from linkgauge.orchestrator.store.writer import check_free, default_directory
 from linkgauge.orchestrator.views import dry_run, export
 from linkgauge.orchestrator.views import verdict as verdict_view
 from linkgauge.orchestrator.views.doctor import print_doctor
@@ -81,6 +81,7 @@ def submit(
     """`form` is `dry_run`, `wait`, or anything else to submit and return."""
     plan = load_plan(source, settings)
     directory = (directory or default_directory(plan.name)).absolute()
+    check_free(directory)
     script = slurm.script(job, plan, directory)
     if form == "dry_run":
         print(script, end="")

@@ -50,16 +50,16 @@ def described(hosts: int, gpus_per_host: int, ranks: int | None = None) -> Clust
     uuids = tuple(f"GPU-{ordinal}" for ordinal in range(gpus_per_host))
     gpus = tuple(
         Gpu(
-            ordinal,
-            uuid,
-            None,
-            "GPU",
-            None,
-            None,
-            0,
-            128,
-            0,
-            uuids[:ordinal] + uuids[ordinal + 1 :],
+            ordinal=ordinal,
+            uuid=uuid,
+            pci_address=None,
+            model="GPU",
+            memory_bytes=None,
+            free_bytes=None,
+            cache_bytes=0,
+            sm_count=128,
+            numa_node=None,
+            peers=uuids[:ordinal] + uuids[ordinal + 1 :],
         )
         for ordinal, uuid in enumerate(uuids)
     )

@@ -17,7 +17,6 @@ from linkgauge.orchestrator.errors import InputError, Stopped
 from linkgauge.orchestrator.plan.model import Plan
 from linkgauge.orchestrator.store.reader import open_run
 from linkgauge.orchestrator.store.schema import MANIFEST
-from linkgauge.orchestrator.store.writer import check_free
 
 SCRIPT = "job.sbatch"
 PLAN = "job.yaml"
@@ -63,6 +62,7 @@ def script(job: Job, plan: Plan, directory: Path) -> str:
         "#!/bin/bash",
         *(f"#SBATCH {directive}" for directive in directives),
         "",
+        f"# sbatch also got: {json.dumps(job.sbatch_args)}",
         f"python={shlex.quote(sys.executable)}",
         f"plan={shlex.quote(str(directory / PLAN))}",
         f"output={shlex.quote(str(directory))}",
@@ -74,7 +74,6 @@ def script(job: Job, plan: Plan, directory: Path) -> str:
 
 def submit(job: Job, text: str, plan: Plan, directory: Path) -> str:
     """Returns the job's id. The job gets a copy of the plan as it is now."""
-    check_free(directory)
     made: list[Path] = []
     try:
         directory.mkdir(parents=True, exist_ok=True)

@@ -18,5 +18,6 @@ options=("${@:3}")
 mpi=${SLURM_MPI_TYPE:-$("$python" -m linkgauge.slurm.mpi_type)} || exit
 
 # Every rank sees all cores and GPUs of its node. Binding GPUs to ranks would cost peer access.
-exec srun --mpi="$mpi" --cpu-bind=none --gpu-bind=none \
+# If a rank dies, --wait ends the others rather than leave them to the time limit.
+exec srun --mpi="$mpi" --cpu-bind=none --gpu-bind=none --wait=60 \
     "$python" -m linkgauge run "$plan" --output="$output" --dispatch=mpi "${options[@]}"

@@ -19,8 +19,9 @@ class SimulatedDispatcher:
     name = "simulated"
     mpi = MpiSupport(threads=True, gpu_memory=False)
 
-    def __init__(self, inventories, rate):
+    def __init__(self, inventories, rate, corrupts):
         self.versions = {}
+        self._corrupts = corrupts
         self._inventories, self._rate = inventories, rate
         self._tasks, self._replies = {}, []
 
@@ -50,8 +51,8 @@ class SimulatedDispatcher:
                 timings = {routed.index: self._timing(routed.op, start_ns) for routed in own}
                 return m.Timings(timings, time.monotonic_ns())
             case m.Verify():
-                del self._tasks[rank]
-                return m.Verified({})
+                own = (routed for routed in self._tasks.pop(rank).ops if routed.op.dst.rank == rank)
+                return m.Verified({r.index: "wrong data" for r in own if self._corrupts(r.op)})
         return m.Done()
 
     def _timing(self, op, start_ns):
@@ -67,10 +68,10 @@ class Silent:
         return lambda *arguments: None
 
 
-def simulate(directory, test, inventories, rate):
+def simulate(directory, test, inventories, rate, corrupts=lambda op: False):
     """Run one test, given as YAML. Returns the run and its verdict."""
     plan = parse_plan(f"counters: {{groups: []}}\ntests: [{test}]", "plan.yaml")
-    dispatcher = SimulatedDispatcher(inventories, rate)
+    dispatcher = SimulatedDispatcher(inventories, rate, corrupts)
     loop.run(plan, dispatcher, loop.Options(directory), Silent(), threading.Event())
     run = open_run(directory)
     return run, check(run)

@@ -259,3 +259,74 @@ def test_the_exclude_list_uses_slurms_names_unless_they_are_all_the_same(judge):
 
     assert exclude(lambda number: f"gpu-{number:02}") == "gpu-02"
     assert exclude(lambda number: "gpu-00") == "node2"
+
+
+def test_each_rail_is_held_to_its_own_level(judge):
+    def share(src, dst, alone):
+        return 0.8 if src.index >= 2 else 1.0
+
+    verdict = judge(hosts(4, gpus=4), share)
+    assert verdict.ok
+    assert "rail 2, 3 is slower than the best" in verdict.notes[0]
+    verdict = judge(hosts(4, gpus=4), lambda *link: share(*link) * slow_hosts(1)(*link))
+    assert told(verdict) == [("host", "node1")]
+
+
+@pytest.mark.parametrize(("pattern", "count"), [("survey", 3), ("survey", 4), ("ring", 16)])
+def test_a_limit_that_every_link_misses_blames_no_host(judge, pattern, count):
+    verdict = judge(hosts(count), healthy, f"{{pattern: {pattern}, expect: {{min_gb_per_s: 30}}}}")
+    assert (verdict.ok, verdict.bad_hosts) == (False, [])
+
+
+def test_a_ring_is_judged_only_where_its_links_are_independent(judge):
+    assert told(judge(hosts(8), slow_hosts(3, share=0.5), "ring")) == [("host", "node3")]
+    assert judge(hosts(8, gpus=1), slow_hosts(3, share=0.5), "ring").compared == 0
+
+
+@pytest.mark.parametrize("sockets", [(0, 0, 0, 1), (0, 0, 0, 0, 1, 1)])
+def test_unequal_groups_of_gpus_are_no_fault(judge, sockets):
+    gpus = [
+        replace(g, numa_node=n) for g, n in zip(linked_gpus(len(sockets)), sockets, strict=True)
+    ]
+
+    def share(src, dst, alone):
+        return 1.0 if sockets[src.index] == sockets[dst.index] else 22 / 26
+
+    verdict = judge([inventory(gpus=gpus)], share, "all_to_all")
+    assert (verdict.findings, verdict.compared) == ([], len(gpus) * (len(gpus) - 1))
+
+
+def test_an_older_model_of_gpu_is_no_fault(judge):
+    cluster = hosts(5, gpus=2)
+    cluster[1] = replace(cluster[1], gpus=tuple(replace(g, model="old") for g in cluster[1].gpus))
+    verdict = judge(cluster, slow_hosts(1, share=0.5), "all_to_all")
+    assert (verdict.findings, verdict.compared) == ([], 4 * 2)
+
+
+def test_a_narrow_slot_is_a_fault_only_where_other_hosts_have_a_wide_one(judge):
+    def host(found, width):
+        wide, narrow = with_chain(found, 16, 16).gpus[0], with_chain(found, 16, width).gpus[1]
+        return replace(found, gpus=(wide, narrow))
+
+    assert judge([host(found, 8) for found in hosts(4, gpus=2)], healthy).ok
+    cluster = [host(found, 4 if n == 2 else 8) for n, found in enumerate(hosts(4, gpus=2))]
+    assert told(judge(cluster, healthy)) == [("pcie", "node2", "R2G1")]
+
+
+@pytest.mark.parametrize(
+    ("corrupts", "bad_hosts"),
+    [
+        (lambda op: op.dst.rank == 3, ["node3"]),
+        (lambda op: (op.src.rank, op.dst.rank) == (1, 3), []),
+        (lambda op: True, []),
+    ],
+)
+def test_a_host_is_blamed_for_wrong_data_only_with_witnesses(tmp_path, corrupts, bad_hosts):
+    _, verdict = simulate(tmp_path, "survey", hosts(6), lambda op, alone: FULL, corrupts)
+    assert (verdict.ok, verdict.bad_hosts) == (False, bad_hosts)
+
+
+def test_a_host_whose_ops_were_all_skipped_is_named(judge):
+    cluster = hosts(4, gpus=1)
+    cluster[2] = replace(cluster[2], versions={})
+    assert "survey: every op of node2 was skipped." in judge(cluster, healthy).notes

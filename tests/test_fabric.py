@@ -3,11 +3,13 @@
 from collections import Counter
 from dataclasses import replace
 from itertools import permutations
+from types import SimpleNamespace
 
 import pytest
 
 from linkgauge.orchestrator.errors import PlanError
-from linkgauge.orchestrator.roster import assign, described
+from linkgauge.orchestrator.roster import assign, described, warnings
+from linkgauge.workers import execution
 from linkgauge.workers.inventory import MpiSupport
 from tests.support import inventory, linked_gpus, names, steps_of
 
@@ -81,6 +83,8 @@ HOST_ONLY, WITH_GPUS = MpiSupport(True, False), MpiSupport(True, True)
         ("", cluster_of(2, 1, mpi=WITH_GPUS), "nccl"),
         ("", cluster_of(2, 1, mpi=WITH_GPUS, nccl=False), "mpi"),
         ("transport: tcp", cluster_of(2, 1, mpi=HOST_ONLY), "tcp"),
+        ("streams: 4", cluster_of(2, 1, mpi=HOST_ONLY), "tcp"),
+        ("interface: eth0", cluster_of(2, mpi=HOST_ONLY), "tcp"),
         ("memory: host", cluster_of(2, 1, mpi=HOST_ONLY), "mpi"),
         ("", cluster_of(2, 1, mpi=HOST_ONLY, nccl=False), "NCCL is not installed on node0"),
         ("transport: mpi", cluster_of(2, 1, mpi=HOST_ONLY), "does not take GPU memory"),
@@ -175,3 +179,36 @@ def test_a_failure_reaches_only_the_ranks_that_depend_on_it():
     assert survey.entangled([0], cluster) == set(pairs(survey)[0])
     for test in ("ring", "collective"):
         assert steps_of(test, cluster)[0].entangled([0], cluster) == set(range(6))
+
+
+def test_a_node_without_gpus_leaves_the_others_within_their_nodes():
+    cluster = assign([inventory(f"n{n}", linked_gpus(0 if n == 1 else 4)) for n in range(3)], None)
+    assert Counter(r.path for r in steps_of("a2a", cluster)[0].ops) == {"peer": 24, "local": 1}
+
+
+def test_peer_copies_get_the_same_blocks_however_many_nodes_there_are():
+    def blocks(hosts):
+        (step,) = steps_of("{pattern: a2a, scope: cluster, size: 1MiB}", cluster_of(hosts, gpus=4))
+        return {routed.op.blocks for routed in step.ops if routed.path == "peer"}
+
+    assert blocks(2) == blocks(5) == {132 // (3 + 1)}
+
+
+def test_ranks_join_their_teams_in_one_order_though_a_gpu_is_missing(monkeypatch):
+    """Joining blocks, so two ranks that went in different orders would wait for each other."""
+    gpus = linked_gpus(3)
+    cluster = assign([inventory(f"n{n}", gpus[n == 1 :]) for n in range(4)], None)
+    joined = []
+
+    def part(routed, context):
+        return SimpleNamespace(connect=lambda offers: joined.append(routed.team.id))
+
+    monkeypatch.setattr(execution, "part_for", part)
+    for task in steps_of("ring", cluster)[0].tasks().values():
+        joined.clear()
+        execution.Execution(task, None).warm_up({})
+        assert joined == sorted(joined) != []
+
+
+def test_a_described_cluster_has_nothing_to_warn_of():
+    assert warnings(described(4, 8)) == []

@@ -92,7 +92,7 @@ def test_a_collectives_check_accepts_numpys_answer_and_no_other(kind):
 
 @pytest.mark.parametrize("transport", ["tcp", pytest.param("mpi", marks=pytest.mark.mpi)])
 def test_latency_is_half_the_round_trip_with_percentiles(run_plan, transport):
-    plan = f"tests: [{{pattern: latency, transport: {transport}, interface: lo}}]"
+    plan = f"tests: [{{pattern: latency, transport: {transport}}}]"
     run = run_plan(plan, dispatch="mpi" if transport == "mpi" else None).expect(0)
     (row,) = run.rows()
     laps = run.rows("iterations")

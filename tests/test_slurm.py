@@ -12,7 +12,8 @@ from tests.support import ROOT, Finished
 
 pytestmark = [pytest.mark.slurm, pytest.mark.mpi]
 
-SURVEY = "tests: [{pattern: survey, size: 4MiB, warmups: 1, iterations: 3, transport: [tcp, mpi]}]"
+# After a pause a shaped link lets 256 kB through at once, which is 3% of this size.
+SURVEY = "tests: [{pattern: survey, size: 8MiB, warmups: 1, iterations: 3, transport: [tcp, mpi]}]"
 SMALL = "tests: [{pattern: survey, size: 64KiB, retests: 0}]"
 
 
@@ -97,7 +98,7 @@ def test_loads_share_a_link_as_arithmetic_says(cluster, iperf3_gb_per_s, submit)
     """Three senders share one target's link. A broadcast cannot beat the root's."""
     cluster.shape(200)
     plan = """
-    defaults: {size: 4MiB, warmups: 1, iterations: 3}
+    defaults: {size: 8MiB, warmups: 1, iterations: 3}
     tests:
       - {pattern: incast, transport: [tcp, mpi], interface: eth0}
       - {pattern: remote_write, max_peers: 1}

@@ -27,7 +27,8 @@ class Execution:
 
     def warm_up(self, offers: Offers) -> Ready:
         by_kind: dict[type[Lane], list[tuple[Lane, Recording]]] = {}
-        for routed, part in self._parts:
+        # Connecting may wait for the other ranks, so all go in one order.
+        for routed, part in sorted(self._parts, key=lambda pair: pair[0].meeting):
             if (lane := part.connect(offers.get(routed.meeting, {}))) is not None:
                 recording = Recording(self._schedule, routed.op.background)
                 self._recordings.append((routed, recording))

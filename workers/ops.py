@@ -46,6 +46,13 @@ class Network:
     interface: str | None = None
     streams: int = 1
 
+    @property
+    def implies_tcp(self) -> bool:
+        """Only TCP has a choice of interface and streams."""
+        if self.transport:
+            return self.transport == "tcp"
+        return self.interface is not None or self.streams > 1
+
 
 @sendable
 @dataclass(frozen=True, slots=True)
@@ -246,6 +253,8 @@ class Team:
     size: int
     src_position: int
     dst_position: int
+    largest: int
+    """The size of the step's largest team, by which all ranks batch their calls alike."""
 
 
 @sendable

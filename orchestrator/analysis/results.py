@@ -99,6 +99,8 @@ class ResultBuilder:
         }
         if isinstance(op, Transfer):
             row |= {"mode": op.mode, "blocks": op.blocks}
+        if step.rails and row["src_host"] != row["dst_host"]:
+            row["rail"] = step.rails[index]
         if isinstance(op, Collective):
             row |= {"collective": op.kind, "participants": op.participants}
         if not isinstance(op, Gemm):

@@ -51,10 +51,12 @@ def comparisons(pattern: str, links: Iterable[Link]) -> Iterator[Comparison]:
     """One test's links, in sets that can be judged together."""
     usable = with_retests([link for link in links if _DISQUALIFYING_FLAGS.isdisjoint(link.flags)])
     for (crosses, _), alike in grouped(usable, lambda link: (link.crosses, link.likeness)).items():
-        hosts = {end.host for link in alike for end in (link.src, link.dst)}
         if crosses:
-            if len(hosts) >= LEAST_HOSTS and pattern in _PATTERNS_WITHOUT_SHARED_LINKS:
-                yield _between_hosts(alike)
+            # NCCL sends and receives in one kernel, so a delay travels all the way round a ring.
+            is_coupled = pattern == "ring" and alike[0].path == "nccl"
+            is_judged = pattern in _PATTERNS_WITHOUT_SHARED_LINKS and not is_coupled
+            if is_judged and (between := _between_hosts(alike)):
+                yield between
         elif with_twins := _against_other_hosts(alike):
             yield with_twins
         elif pattern in _PATTERNS_THAT_TREAT_GPUS_ALIKE:
@@ -92,19 +94,26 @@ def with_retests(links: Sequence[Link]) -> list[Link]:
     return kept
 
 
-def _between_hosts(links: Sequence[Link]) -> Comparison:
-    # Two slow hosts of eight already slow down half of the links, so a plain median would not do.
-    # A healthy host's better links are healthy, and most hosts are healthy.
-    upper = median(sorted(rates)[len(rates) * 3 // 4] for rates in rates_by_end(links).values())
-    noise = _noise(links)
+def _between_hosts(links: Sequence[Link]) -> Comparison | None:
+    rails = [
+        rail
+        for rail in grouped(links, lambda link: link.kind).values()
+        if len({end.host for link in rail for end in (link.src, link.dst)}) >= LEAST_HOSTS
+    ]
+    if not (links := [link for rail in rails for link in rail]):
+        return None
     is_latency = links[0].quantity == LATENCY
     # Each further switch adds latency, so there only a gross difference is a fault.
-    least_tolerance = 0.5 if is_latency else 0.05
-    band = max(least_tolerance, _as_deficit(3 * noise))
-    expected = median(link.rate for link in links if link.rate >= upper * (1 - band))
-    for link in links:
-        link.expected = expected
-    return Comparison(links, noise, least_tolerance, finds_boundaries=not is_latency)
+    comparison = Comparison(links, _noise(links), 0.5 if is_latency else 0.05, not is_latency)
+    for rail in rails:
+        # Two slow hosts of eight already slow down half of the links, so a median would not do.
+        # A healthy host's better links are healthy, and most hosts are healthy.
+        upper = median(sorted(rates)[len(rates) * 3 // 4] for rates in rates_by_end(rail).values())
+        least = upper * (1 - comparison.tolerance)
+        expected = median(link.rate for link in rail if link.rate >= least)
+        for link in rail:
+            link.expected = expected
+    return comparison
 
 
 def _against_other_hosts(links: Sequence[Link]) -> Comparison | None:
@@ -130,14 +139,14 @@ def _against_other_hosts(links: Sequence[Link]) -> Comparison | None:
 
 
 def _within_a_host(links: Sequence[Link]) -> Comparison | None:
-    """Links differ by design, but every GPU has the same mix of them."""
+    """Links differ by design, but GPUs have much the same mix of them."""
     links = [link for link in links if link.src.is_gpu and link.dst.is_gpu]
-    by_gpu = rates_by_end(links)
-    if len(by_gpu) < _LEAST_GPUS:
+    if len(rates_by_end(links)) < _LEAST_GPUS:
         return None
-    expected = median(map(median, by_gpu.values()))
-    for link in links:
-        link.expected = expected
+    for kind in grouped(links, lambda link: link.kind).values():
+        expected = median(map(median, rates_by_end(kind).values()))
+        for link in kind:
+            link.expected = expected
     return Comparison(links, _noise(links), least_tolerance=0.1, has_classes=True)
 
 

@@ -45,10 +45,11 @@ def blame(comparison: Comparison) -> list[Culprit]:
     if comparison.is_hopeless:
         return []
     search = _Search(comparison)
-    culprits = list(search.hubs(strict=not comparison.has_classes))
+    culprits = list(search.hubs(strict=True))
     if comparison.finds_boundaries:
         culprits += search.boundaries()
-    culprits += search.hubs(strict=False)
+    if not comparison.has_classes:
+        culprits += search.hubs(strict=False)
     return culprits + list(search.lone_links())
 
 
@@ -104,7 +105,7 @@ class _Search:
         if self._comparison.has_classes and self._left:
             slowest_class = median(map(min, rates_by_end(self._left).values()))
             for link in self._left:
-                link.expected = slowest_class
+                link.expected = min(link.expected, slowest_class)
         slow = sorted(self._suspects(list(self._left)), key=lambda link: -link.deficit)
         for links in grouped(slow, lambda link: frozenset((link.src, link.dst))).values():
             yield Culprit(None, links, len(links))

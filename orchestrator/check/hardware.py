@@ -34,10 +34,13 @@ def check_gpu_counts(devices: Sequence[Row], wanted: int | None, verdict: Verdic
 
 def check_pcie(devices: Sequence[Row], verdict: Verdict) -> None:
     gpus = {(row["host"], row["uuid"]): row for row in devices if row["narrowest_width"]}
-    by_model: dict[str, list[Row]] = {}
+    # A slot is compared with the same slot of other hosts, if there are enough of them.
+    slots = Counter((row["model"], row["pci_address"]) for row in gpus.values())
+    groups: dict[tuple[str, str | None], list[Row]] = {}
     for row in gpus.values():
-        by_model.setdefault(row["model"], []).append(row)
-    for model, alike in by_model.items():
+        is_common = slots[row["model"], row["pci_address"]] >= LEAST_HOSTS
+        groups.setdefault((row["model"], row["pci_address"] if is_common else None), []).append(row)
+    for (model, _), alike in groups.items():
         best = max(map(_capacity, alike))
         # A board may give its GPUs an older generation by design. Lost lanes are a fault, unless
         # many hosts all have the same.

@@ -6,7 +6,15 @@ from typing import Any
 from linkgauge.orchestrator.check.baselines import Comparison, with_retests
 from linkgauge.orchestrator.check.blame import blame
 from linkgauge.orchestrator.check.findings import Finding, Verdict, host_list, in_order
-from linkgauge.orchestrator.check.links import BANDWIDTH, COMPUTE, LATENCY, Quantity, Row, link_of
+from linkgauge.orchestrator.check.links import (
+    BANDWIDTH,
+    COMPUTE,
+    LATENCY,
+    End,
+    Quantity,
+    Row,
+    link_of,
+)
 from linkgauge.orchestrator.check.slow import faulty_hosts
 from linkgauge.orchestrator.units import counted
 
@@ -20,7 +28,11 @@ _LIMITS = {
 
 
 def check_limits(
-    title: str, params: Mapping[str, Any], rows: Sequence[Row], verdict: Verdict
+    title: str,
+    params: Mapping[str, Any],
+    rows: Sequence[Row],
+    hardware: Mapping[End, Row],
+    verdict: Verdict,
 ) -> None:
     traffic = params.get("traffic") or {}
     moved = [row for row in rows if row["op"] != "gemm"]
@@ -31,11 +43,17 @@ def check_limits(
                 own = [
                     r for r in judged if (r["condition"] == "concurrent") == (key == "max_slowdown")
                 ]
-                _check(title, key, limit, quantity, own, verdict)
+                _check(title, key, limit, quantity, own, hardware, verdict)
 
 
 def _check(
-    title: str, key: str, limit: float, quantity: Quantity, rows: Sequence[Row], verdict: Verdict
+    title: str,
+    key: str,
+    limit: float,
+    quantity: Quantity,
+    rows: Sequence[Row],
+    hardware: Mapping[End, Row],
+    verdict: Verdict,
 ) -> None:
     rows = [row for row in rows if row[quantity.column]]
     if not rows:
@@ -44,7 +62,7 @@ def _check(
             Finding("limit", message, title, expected=limit, unit=quantity.unit)
         )
         return
-    links = with_retests([link_of(row, quantity) for row in rows])
+    links = with_retests([link_of(row, quantity, hardware) for row in rows])
     verdict.compared += len(links)
     for link in links:
         link.rate, link.expected = max(link.rate, link.retest or 0), quantity.rate(limit)
@@ -55,8 +73,10 @@ def _check(
     if rows[0]["op"] != "collective":  # which is as slow as its slowest link, on every rank
         culprits = blame(Comparison(links, noise=0, least_tolerance=0, finds_boundaries=True))
         bad = in_order(host for culprit in culprits for host in faulty_hosts(culprit))
-    # If most hosts miss a limit, draining them is not the answer.
-    if len(bad) > max(1, len({end.host for link in links for end in (link.src, link.dst)}) // 2):
+    # Draining is the answer only if few hosts miss the limit, and the rest then meet it.
+    everyone = {end.host for link in links for end in (link.src, link.dst)}
+    rest = (link for link in links if link.src.host not in bad and link.dst.host not in bad)
+    if len(everyone) > 1 and (2 * len(bad) > len(everyone) or all(k.deficit > 0 for k in rest)):
         bad = []
     worst = max(missed, key=lambda link: link.deficit)
     measured = quantity.rate(worst.rate)

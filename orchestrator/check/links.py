@@ -59,6 +59,9 @@ class Link:
     is_retest: bool
     error: float
     """The relative standard error of its median, from the spread of its iterations."""
+    kind: int
+    """Healthy links may differ between kinds: rails, or within and across NUMA nodes."""
+    path: str
     expected: float = 0.0
     retest: float | None = None
     """Its rate when it was run again, alone."""
@@ -72,25 +75,36 @@ class Link:
         return self.src.host != self.dst.host
 
 
-def link_of(row: Row, quantity: Quantity) -> Link:
+def by_end(devices: Iterable[Row]) -> dict[End, Row]:
+    return {End(row["host"], row["device"]): row for row in devices}
+
+
+def link_of(row: Row, quantity: Quantity, hardware: Mapping[End, Row]) -> Link:
+    src = End(intern(row["src_host"]), intern(row["src_device"]))
+    dst = End(intern(row["dst_host"]), intern(row["dst_device"]))
+    is_inside = src.host == dst.host
+    # A CPU's model says little about its node's network.
+    models = sorted(hardware[end]["model"] for end in (src, dst) if is_inside or end.is_gpu)
+    is_across = hardware[src]["numa_node"] != hardware[dst]["numa_node"]
+    # From the least to the 90th percentile is about three standard deviations.
+    deviation = math.log(row["p90_seconds"] / (row["min_seconds"] or row["seconds"])) / 3
     return Link(
-        End(intern(row["src_host"]), intern(row["src_device"])),
-        End(intern(row["dst_host"]), intern(row["dst_device"])),
-        quantity.rate(row[quantity.column]),
-        quantity,
-        intern(repr([row.get(column) for column in _LIKENESS])),
-        row["step_index"],
-        tuple(row["flags"]),
-        row["condition"] == "retest",
-        # From the least to the 90th percentile is about three standard deviations.
-        math.log(row["p90_seconds"] / (row["min_seconds"] or row["seconds"]))
-        / 3
-        / math.sqrt(row["iterations"]),
+        src=src,
+        dst=dst,
+        rate=quantity.rate(row[quantity.column]),
+        quantity=quantity,
+        likeness=intern(repr([row.get(column) for column in _LIKENESS] + models)),
+        step=row["step_index"],
+        flags=tuple(row["flags"]),
+        is_retest=row["condition"] == "retest",
+        error=deviation / math.sqrt(row["iterations"]),
+        kind=int(is_across) if is_inside else row.get("rail") or 0,
+        path=intern(row["path"]),
     )
 
 
-def links_of(rows: Iterable[Row]) -> Iterator[Link]:
+def links_of(rows: Iterable[Row], hardware: Mapping[End, Row]) -> Iterator[Link]:
     for row in rows:
         quantity = _JUDGED.get(row["op"])
         if quantity and row.get(quantity.column) and row["condition"] != "concurrent":
-            yield link_of(row, quantity)
+            yield link_of(row, quantity, hardware)

@@ -28,6 +28,19 @@ def check_slowness(title: str, pattern: str, links: Iterable[Link], verdict: Ver
                 f"slowdown under {comparison.tolerance:.0%}. More iterations or a larger size help."
             )
         _judge(title, comparison, verdict)
+        _note_slow_rails(title, comparison, verdict)
+
+
+def _note_slow_rails(title: str, comparison: Comparison, verdict: Verdict) -> None:
+    rails = {link.kind: link.expected for link in comparison.links if link.crosses}
+    best, quantity = max(rails.values(), default=0), comparison.links[0].quantity
+    slow = {rail: rate for rail, rate in rails.items() if rate < best * (1 - comparison.tolerance)}
+    if slow:
+        verdict.notes.append(
+            f"{title}: on every host, rail {', '.join(map(str, sorted(slow)))} is slower than the "
+            f"best: down to {quantity.text(quantity.rate(min(slow.values())))} against "
+            f"{quantity.text(quantity.rate(best))}. If that is not by design, look at its switches."
+        )
 
 
 def _judge(title: str, comparison: Comparison, verdict: Verdict) -> None:

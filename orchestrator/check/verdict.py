@@ -1,13 +1,12 @@
 """All checks of a run."""
 
-from collections.abc import Sequence
-
 from linkgauge.orchestrator.check import hardware
 from linkgauge.orchestrator.check.baselines import LEAST_HOSTS
-from linkgauge.orchestrator.check.findings import Finding, Verdict, host_list, in_order
+from linkgauge.orchestrator.check.findings import Finding, Verdict, host_list
 from linkgauge.orchestrator.check.limits import check_limits
-from linkgauge.orchestrator.check.links import Row, links_of
+from linkgauge.orchestrator.check.links import by_end, links_of
 from linkgauge.orchestrator.check.slow import check_slowness
+from linkgauge.orchestrator.check.statuses import check_statuses
 from linkgauge.orchestrator.store.reader import Run
 from linkgauge.orchestrator.units import counted
 
@@ -15,31 +14,20 @@ from linkgauge.orchestrator.units import counted
 def check(run: Run) -> Verdict:
     verdict = Verdict()
     tests = run.manifest["plan"]["tests"]
+    devices = run.table("devices").to_pylist()
+    by_device = by_end(devices)
     for rows in run.rows_by_test():
         test = tests[rows[0]["test_index"]]
         title = f"{test['name']} {test['sweep']}".strip()
-        check_slowness(title, test["pattern"], links_of(rows), verdict)
-        check_limits(title, test["params"], rows, verdict)
-        _check_statuses(title, rows, verdict)
-    devices = run.table("devices").to_pylist()
+        check_slowness(title, test["pattern"], links_of(rows, by_device), verdict)
+        check_limits(title, test["params"], rows, by_device, verdict)
+        check_statuses(title, rows, verdict)
     wanted = [(test["params"]["expect"] or {}).get("gpus_per_host") or 0 for test in tests]
     hardware.check_gpu_counts(devices, max(wanted), verdict)
     hardware.check_pcie(devices, verdict)
     _say_what_is_unknown(run, verdict)
     verdict.exclude = host_list(map(_slurm_names(run).__getitem__, verdict.bad_hosts))
     return verdict
-
-
-def _check_statuses(title: str, rows: Sequence[Row], verdict: Verdict) -> None:
-    for status in ("corrupt", "failed", "timeout"):
-        if bad := [row for row in rows if row["status"] == status]:
-            hosts = in_order(row[end] for row in bad for end in ("src_host", "dst_host"))
-            # Wrong data between two hosts could be the fault of either.
-            within = (row["src_host"] for row in bad if row["src_host"] == row["dst_host"])
-            is_local_damage = status == "corrupt" and bad[0]["op"] != "collective"
-            message = f"{title}: {counted(len(bad), 'op')} ended as {status}: {bad[0]['reason']}."
-            at_fault = tuple(in_order(within)) if is_local_damage else ()
-            verdict.findings.append(Finding("failed", message, title, tuple(hosts), at_fault))
 
 
 def _say_what_is_unknown(run: Run, verdict: Verdict) -> None:

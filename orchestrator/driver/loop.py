@@ -12,7 +12,7 @@ from typing import Protocol
 from linkgauge.orchestrator import roster
 from linkgauge.orchestrator.analysis.results import ResultBuilder, Row
 from linkgauge.orchestrator.analysis.samples import HostSamples, StepWindow, counter_rows
-from linkgauge.orchestrator.check.links import Link, links_of
+from linkgauge.orchestrator.check.links import Link, by_end, links_of
 from linkgauge.orchestrator.check.retest import pairs_to_retest
 from linkgauge.orchestrator.dispatch.base import Dispatcher
 from linkgauge.orchestrator.driver.agents import Agents
@@ -59,7 +59,7 @@ def run(
     check_free(options.directory)
     agents = Agents(dispatcher, interrupt)
     cluster = discover(agents, options.ranks, options.gpus)
-    fitted = outline(plan, cluster)
+    fitted = outline(plan, cluster, agents.check_interrupt)
     secret = secrets.token_bytes(32)
     set_up(agents, cluster, range(len(cluster.ranks)), secret)
     clock = Clock(agents, cluster)
@@ -96,7 +96,9 @@ class _Run:
         cluster, clock, writer = self._cluster, self._clock, self._writer
         for text in roster.warnings(cluster):
             self._warn(text)
-        writer.add("devices", device_rows(cluster))
+        devices = device_rows(cluster)
+        writer.add("devices", devices)
+        hardware = by_end(devices.to_pylist())
         samplers = Samplers(self._agents, cluster, clock, self._plan.counters, self._warn)
         manifest.add_hosts(writer.manifest, clock.offsets, samplers.sources)
         writer.flush()
@@ -107,7 +109,7 @@ class _Run:
             for step in steps:
                 rows = self._run_step(step, samplers)
                 if may_retest:
-                    links += links_of(rows)
+                    links += links_of(rows, hardware)
             if pairs := pairs_to_retest(test.pattern, links):
                 for retest in plan_retests(test, pairs, step.step_id, cluster):
                     self._run_step(retest, samplers)

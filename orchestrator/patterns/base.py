@@ -37,6 +37,8 @@ class Step:
     schedule: Schedule
     timeout_s: float | None
     condition: Condition | None = None
+    rails: tuple[int, ...] = ()
+    """Of each op, in a pattern between nodes."""
 
 
 class Misfit(Exception):
@@ -140,7 +142,7 @@ class OverDevices(Traffic):
         by_host: dict[str, list[Device]] = {}
         for device in found:
             by_host.setdefault(cluster.host(device), []).append(device)
-        lonely = any(len(devices) == 1 for devices in by_host.values())
+        lonely = all(len(devices) == 1 for devices in by_host.values())
         if scope == "cluster" or (scope is None and lonely):
             return [list(found)]
         return list(by_host.values())

@@ -1,11 +1,13 @@
 """What the patterns between nodes share: rails, and rounds of pairs."""
 
 import random
+from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Annotated, Literal
 
 from linkgauge.orchestrator.cluster import Cluster
-from linkgauge.orchestrator.patterns.base import Pairwise, Step
+from linkgauge.orchestrator.patterns.base import OverDevices, Pairwise, Step
 from linkgauge.orchestrator.plan.fields import between, from_text, one_of
 from linkgauge.orchestrator.units import parse_count
 from linkgauge.workers.ops import Device, Op
@@ -17,7 +19,7 @@ Rail = Sequence[Device | None]
 Seed = Annotated[int, between(0, 2**32 - 1)]
 
 
-class Fabric(Pairwise):
+class Fabric(OverDevices):
     """A pattern over nodes. GPU i talks to GPU i of the other node: that is rail i.
 
     On one node, or with `scope: node`, a node's devices take the place of the nodes.
@@ -25,8 +27,12 @@ class Fabric(Pairwise):
 
     rails: Annotated[Literal["together", "apart"], one_of("together", "apart")] = "together"
 
-    def op(self, src: Device, dst: Device) -> Op:
-        return self.transfer(src, dst)
+    @property
+    def wants_host_memory(self) -> bool:
+        return self.memory == "host" or (self.memory is None and self.network.implies_tcp)
+
+    @abstractmethod
+    def op(self, src: Device, dst: Device) -> Op: ...
 
     def find_rails(self, cluster: Cluster) -> list[Rail]:
         """All have the same length."""
@@ -46,10 +52,19 @@ class Fabric(Pairwise):
         condition: Literal["retest"] | None = None,
     ) -> Iterator[Step]:
         """These pairs of nodes at once: on all rails together, or on one after the other."""
-        for chosen in [rails] if self.rails == "together" else [[rail] for rail in rails]:
-            ends = ((rail[first], rail[second]) for first, second in pairs for rail in chosen)
-            if ops := [self.op(src, dst) for src, dst in ends if src and dst]:
-                yield self.step(ops, condition)
+        numbers = range(len(rails))
+        for chosen in [numbers] if self.rails == "together" else [[n] for n in numbers]:
+            ends = (
+                (n, rails[n][first], rails[n][second]) for first, second in pairs for n in chosen
+            )
+            if found := [(number, self.op(src, dst)) for number, src, dst in ends if src and dst]:
+                on_rails, ops = zip(*found, strict=True)
+                yield replace(self.step(ops, condition), rails=on_rails)
+
+
+class TransferFabric(Fabric, Pairwise):
+    def op(self, src: Device, dst: Device) -> Op:
+        return self.transfer(src, dst)
 
 
 def _rails(devices: Sequence[Device], cluster: Cluster, one_per_node: bool) -> list[Rail]:

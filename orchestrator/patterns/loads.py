@@ -6,11 +6,11 @@ from typing import Annotated
 
 from linkgauge.orchestrator.cluster import Cluster
 from linkgauge.orchestrator.patterns.base import Misfit, Step
-from linkgauge.orchestrator.patterns.fabric import Fabric, Seed
+from linkgauge.orchestrator.patterns.fabric import Seed, TransferFabric
 from linkgauge.orchestrator.plan.fields import between
 
 
-class Ring(Fabric):
+class Ring(TransferFabric):
     """Every node sends to the one `shift` places on, all at once."""
 
     shift: Annotated[int, between(1, 10**6)] = 1
@@ -23,7 +23,7 @@ class Ring(Fabric):
         return self.steps_for([(n, (n + self.shift) % nodes) for n in range(nodes)], rails)
 
 
-class Bisection(Fabric):
+class Bisection(TransferFabric):
     """Each node of one half exchanges with one of the other. `shuffles` adds random halves."""
 
     shuffles: Annotated[int, between(0, 10**4)] = 0
@@ -40,7 +40,7 @@ class Bisection(Fabric):
             generator.shuffle(nodes)
 
 
-class Incast(Fabric):
+class Incast(TransferFabric):
     """All other nodes, or the next `senders`, send to the target at once."""
 
     target: Annotated[int, between(0, 10**6)] = 0

@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Sequence
 
 from linkgauge.orchestrator.cluster import Cluster
-from linkgauge.orchestrator.patterns.fabric import InRounds, Pair
+from linkgauge.orchestrator.patterns.fabric import InRounds, Pair, TransferFabric
 from linkgauge.orchestrator.plan.fields import Switch
 
 _AUTO_HOST_BYTES = 16 << 20
 """Long enough for a fast network, and still quick on a slow one."""
 
 
-class Survey(InRounds):
+class Survey(InRounds, TransferFabric):
     duplex: Switch = False
 
     def directions(self, pairs: Sequence[Pair]) -> Iterable[Sequence[Pair]]:

@@ -1,12 +1,14 @@
 """Fits a plan to a cluster before anything runs: resolves it, checks it, and adds it up."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from itertools import islice
 
 from linkgauge.orchestrator.cluster import Cluster
 from linkgauge.orchestrator.errors import Mistake, PlanError
 from linkgauge.orchestrator.patterns.base import Misfit, Traffic
+from linkgauge.orchestrator.patterns.fabric import InRounds
 from linkgauge.orchestrator.plan.model import Plan, Test
 from linkgauge.orchestrator.planner.cost import memory_by_hardware
 from linkgauge.orchestrator.planner.steps import PlannedStep, plan_steps
@@ -59,12 +61,15 @@ class Outline:
         return sum(test.estimated_s for test in self.tests)
 
 
-def outline(plan: Plan, cluster: Cluster) -> Outline:
+def outline(
+    plan: Plan, cluster: Cluster, between_steps: Callable[[], None] = lambda: None
+) -> Outline:
+    """This goes through every step, which can take long; `between_steps` may raise."""
     mistakes = []
     tests = []
     for test in plan.tests:
         try:
-            tests.append(_outline_test(_resolve(test, cluster), cluster))
+            tests.append(_outline_test(_resolve(test, cluster), cluster, between_steps))
         except Misfit as misfit:
             mistakes.append(Mistake(test.node.find(misfit.path).place, str(misfit)))
     if mistakes:
@@ -72,9 +77,10 @@ def outline(plan: Plan, cluster: Cluster) -> Outline:
     return Outline(replace(plan, tests=tuple(item.test for item in tests)), cluster, tuple(tests))
 
 
-def _outline_test(test: Test, cluster: Cluster) -> TestOutline:
+def _outline_test(test: Test, cluster: Cluster, between_steps: Callable[[], None]) -> TestOutline:
     result = TestOutline(test)
     for step in plan_steps([test], cluster):
+        between_steps()
         result.steps += 1
         result.ops += len(step.skipped) + sum(not routed.op.background for routed in step.ops)
         result.estimated_s += step.estimated_s
@@ -125,7 +131,8 @@ def _resolve(test: Test, cluster: Cluster) -> Test:
 
 
 def _is_light(test: Test, cluster: Cluster) -> bool:
-    for step in plan_steps([test], cluster):
+    are_alike = isinstance(test.params, InRounds)
+    for step in islice(plan_steps([test], cluster), 2 if are_alike else None):
         if any(isinstance(routed.op, Gemm) for routed in step.ops):
             continue
         for _, is_gpu, needed, free in _demands(step, cluster):

@@ -91,6 +91,8 @@ NetworkOp = Transfer | PingPong | Collective
 
 
 def _default_transport(op: NetworkOp, cluster: Cluster) -> Transport:
+    if op.network.implies_tcp and not isinstance(op, Collective):
+        return "tcp"
     if all(device.is_gpu for device in op.devices):
         has_nccl = all(_has_nccl(device, cluster) for device in op.devices)
         if has_nccl or not (cluster.mpi and cluster.mpi.gpu_memory):

@@ -39,6 +39,7 @@ class PlannedStep:
     memory_bytes: Counter[Device]
     estimated_s: float
     timeout_s: float
+    rails: tuple[int, ...]
 
     @cached_property
     def has_background(self) -> bool:
@@ -108,6 +109,7 @@ def plan_step(test: Test, step: Step, step_id: str, cluster: Cluster) -> Planned
         needs,
         estimated_s,
         step.timeout_s or deadline_s,
+        step.rails,
     )
 
 
@@ -142,13 +144,17 @@ def _share_sms(ops: Sequence[RoutedOp], cluster: Cluster) -> tuple[RoutedOp, ...
     kernels = {
         routed.index: routed.op
         for routed in ops
-        if isinstance(routed.op, Transfer) and routed.op.executor == "kernel"
+        if isinstance(routed.op, Transfer)
+        and routed.op.executor == "kernel"
+        and routed.path != "nccl"
     }
     sharers = Counter(cluster.identity(op.device) for op in kernels.values())
+    # All of a GPU's NCCL ops are one kernel.
+    sharers.update({cluster.identity(d) for r in ops if r.path == "nccl" for d in r.op.devices})
 
     def shared(routed: RoutedOp) -> RoutedOp:
         op = kernels.get(routed.index)
-        if op is None or op.blocks or routed.path == "nccl":
+        if op is None or op.blocks:
             return routed
         if (count := sharers[cluster.identity(op.device)]) == 1:
             return routed

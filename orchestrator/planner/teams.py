@@ -18,6 +18,7 @@ def form_teams(ops: Sequence[RoutedOp], cluster: Cluster) -> Iterator[tuple[Rout
     yield from ((r, None) for r in ops if not (r.path == "nccl" or isinstance(r.op, Collective)))
     teams = [sorted(devices) for devices in components(map(_joins, needing))]
     places = {d: (number, p) for number, team in enumerate(teams) for p, d in enumerate(team)}
+    largest = max(map(len, teams), default=0)
     members: list[list[RoutedOp]] = [[] for _ in teams]
     for routed in needing:
         members[places[routed.op.src][0]].append(routed)
@@ -26,7 +27,11 @@ def form_teams(ops: Sequence[RoutedOp], cluster: Cluster) -> Iterator[tuple[Rout
         problem = _problem(devices, team_ops, cluster)
         for routed in team_ops:
             team = Team(
-                first.index, len(devices), places[routed.op.src][1], places[routed.op.dst][1]
+                first.index,
+                len(devices),
+                places[routed.op.src][1],
+                places[routed.op.dst][1],
+                largest,
             )
             seed = first.seed if isinstance(routed.op, Collective) else routed.seed
             yield replace(routed, team=team, seed=seed), problem

@@ -80,6 +80,7 @@ SCHEMAS: dict[str, pa.Schema] = {
             "executor_device": _TEXT,
             "path": _TEXT,
             "interface": _TEXT,
+            "rail": _INT,
             "blocks": _INT,
             "threads": _INT,
             "size_bytes": _LONG,

@@ -17,8 +17,9 @@ from linkgauge.workers.backends.cuda.gpu import CudaGpu
 from linkgauge.workers.lanes.base import Recording, sleep_until
 from linkgauge.workers.lanes.jobs import Jobs
 
-_BATCH_CALLS = 128
-"""Behind a closed gate. NCCL blocks a launch when its own queues are full."""
+_MOST_BATCH = 31
+_GATED_PEERS = 256
+"""Peers times iterations behind a closed gate. NCCL blocks a launch when its queues are full."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class GroupLane:
     """One iteration: the op's calls in each group, in order."""
     members: Sequence[Member]
     """Those that make the calls. The first one's time counts."""
+    largest_team: int
 
     @staticmethod
     def engine(lanes: Sequence[tuple["GroupLane", Recording]]) -> "GroupEngine":
@@ -50,8 +52,11 @@ class GroupEngine:
             [call for calls in group for call in calls]
             for group in zip_longest(*(lane.groups for lane, _ in lanes), fillvalue=())
         ]
-        self._batch = max(1, min(32, _BATCH_CALLS // sum(map(len, self._groups))))
-        self.lead_s = self._batch * len(self._members) * len(self._groups) * 5e-5 + 1e-3
+        fitting = _GATED_PEERS // lanes[0][0].largest_team - 1
+        self._is_gated = fitting > 0
+        self._batch = min(_MOST_BATCH, fitting) if self._is_gated else _MOST_BATCH
+        calls = sum(map(len, self._groups)) + 25 * len(self._members) * len(self._groups)
+        self.lead_s = (self._batch + 1) * calls * 2e-6 + 1e-3
         self._gate = Gate.shared("groups")
         self._job = Jobs()
         for member in self._members:
@@ -88,9 +93,12 @@ class GroupEngine:
         while owed := self._lanes[0][1].owed():
             events: dict[int, list[int]] = {id(member): [] for member in self._members}
             try:
-                for member in self._members:
+                if not self._is_gated:
+                    sleep_until(start_ns)
+                for member in self._members if self._is_gated else ():
                     member.gpu.use(member.stream)
                     self._gate.queue(member.gpu, member.stream)
+                self._launch()  # untimed: it holds the wait for the rank that opens its gate last
                 self._record(events)
                 for _ in range(min(owed, self._batch)):
                     self._launch()

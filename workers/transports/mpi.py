@@ -41,7 +41,7 @@ def _pump(context: Context) -> Pump:
 
 
 def _communicator(ranks: Sequence[int], tag: int, context: Context) -> MPI.Intracomm:
-    """Only its members take part. All ranks go in the order of ops, so none waits for ever."""
+    """Only its members take part. It blocks until all of them have."""
     world = data_communicator()
     everyone = world.Get_group()
     group = everyone.Incl(ranks)

@@ -32,7 +32,7 @@ class Communicators:
         return self._ids.get(team.id)
 
     def member(self, team: Team, device: Device, offers: Mapping[int, Any]) -> Member:
-        """All ranks come to their teams in the order of ops, so none waits for ever."""
+        """Blocks until all of the team's ranks have asked."""
         if device not in self._members:
             self._join(team, next(iter(offers.values())))
         return self._members[device]
@@ -94,7 +94,9 @@ class NcclPair:
             there.append(call(dst, "recv", ends.destination, team.src_position))
             if isinstance(self._op, PingPong):
                 back.append(call(dst, "send", ends.destination, team.src_position))
-        return GroupLane([there, back], members) if back else GroupLane([there], members[::-1])
+        if back:
+            return GroupLane([there, back], members, team.largest)
+        return GroupLane([there], members[::-1], team.largest)
 
     def verify(self) -> str | None:
         return self._ends.fault()
@@ -114,7 +116,9 @@ class NcclCollective:
 
     def connect(self, offers: Mapping[int, Any]) -> GroupLane:
         member = self._communicators.member(self._team, self._op.device, offers)
-        return GroupLane([self._calls(member.communicator, member.stream.ptr)], [member])
+        return GroupLane(
+            [self._calls(member.communicator, member.stream.ptr)], [member], self._team.largest
+        )
 
     def verify(self) -> str | None:
         return self._ends.fault()
