@@ -3,6 +3,7 @@
 import signal
 import sys
 import threading
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,6 +14,8 @@ from linkgauge import __version__
 from linkgauge.orchestrator.errors import LinkgaugeError, Stopped
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+_PATIENCE_S = 5.0
 
 
 class _Commands(click.Group):
@@ -81,6 +84,25 @@ _output_option = click.option(
 )
 
 
+def _catch_signals() -> threading.Event:
+    """The driver stops at its next look at the event, so a signal never cuts a write short."""
+    interrupt = threading.Event()
+    first_s = 0.0
+
+    def on_signal(number: int, _: object) -> None:
+        nonlocal first_s
+        if not interrupt.is_set():
+            first_s = time.monotonic()
+            interrupt.set()
+        elif number == signal.SIGINT and time.monotonic() - first_s > _PATIENCE_S:
+            raise KeyboardInterrupt  # it is stuck in a library, and the user insists
+
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
+            signal.signal(number, on_signal)
+    return interrupt
+
+
 def _one_form(**chosen: bool) -> str:
     forms = [form for form, is_chosen in chosen.items() if is_chosen]
     if len(forms) > 1:
@@ -125,11 +147,7 @@ def run(
     """Run PLAN: a YAML file, or the name of a built-in plan such as quick."""
     from linkgauge.orchestrator.dispatch import open_dispatcher
 
-    # The driver stops at its next look at this, so a signal can never cut a write short.
-    interrupt = threading.Event()
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
-            signal.signal(number, lambda *_: interrupt.set())
+    interrupt = _catch_signals()
     dispatcher = open_dispatcher(dispatch)
     if dispatcher is None:
         return

@@ -112,6 +112,8 @@ def wait(job_id: str, directory: Path, show: Callable[[str], None]) -> int:
                     show(line.decode(errors="replace").rstrip("\n"))
         if ending:
             break
+    if ending.startswith("COMPLETED"):
+        return 0
     # A job that Slurm ended may leave any code, so the run has the last word.
     if (directory / MANIFEST).exists():
         if (run := open_run(directory)).manifest["status"] == "complete":

@@ -199,3 +199,10 @@ def test_under_ray_every_rank_sees_all_of_its_nodes_gpus(start_plan, ray_cluster
     ]
     visible = [sorted(worker.environ()["CUDA_VISIBLE_DEVICES"].split(",")) for worker in workers]
     assert visible == [["0", "1"]] * 3
+
+
+def test_a_ray_address_that_does_not_answer_is_bad_input(run_plan):
+    with socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))
+        env = {"RAY_ADDRESS": "{}:{}".format(*silent.getsockname())}
+        assert "Connection refused" in run_plan(TINY, dispatch="ray", env=env).expect(2).stderr

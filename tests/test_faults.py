@@ -115,7 +115,7 @@ def test_sigterm_stops_a_run_in_the_same_way(start_plan):
 
 
 def test_a_killed_driver_leaves_a_run_that_opens_and_no_process(start_plan, cli):
-    command = start_plan(LONG.replace("0.3s", "2.5s"))
+    command = start_plan(LONG)
     command.wait_for_test("middle")
     command.process.kill()
     run = command.finish()

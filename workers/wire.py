@@ -10,8 +10,9 @@ import msgpack
 T = TypeVar("T")
 
 _TAG = "!"
-_PREFIX = msgpack.packb({_TAG: []})
-"""What stands before the name of a record with up to 14 fields, but for its last byte."""
+_NAME_OFFSET = len(msgpack.packb({_TAG: []}))
+"""Where the class's name starts, in a record of up to 14 fields."""
+
 _CLASSES: dict[str, type] = {}
 _GETTERS: dict[type, Callable[[Any], Any]] = {}
 
@@ -36,7 +37,7 @@ def decode(frame: bytes) -> Any:
 
 def holds(frame: bytes, cls: type) -> bool:
     """Whether the frame is a record of that class, without the cost of decoding it."""
-    return frame.startswith(msgpack.packb(cls.__name__), len(_PREFIX))
+    return frame.startswith(msgpack.packb(cls.__name__), _NAME_OFFSET)
 
 
 def _flatten(record: object) -> dict[str, object]:

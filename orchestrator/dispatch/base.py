@@ -20,7 +20,7 @@ class Dispatcher(Protocol):
     def send(self, rank: int, frame: bytes) -> None: ...
 
     def poll(self, timeout_s: float) -> list[tuple[int, bytes | None]]:
-        """Replies by rank, as soon as there is one. None means that the rank's agent has died."""
+        """The replies that came in time, by rank. None means that the rank's agent has died."""
 
     def close(self, exit_code: int = 0) -> None:
         """End every agent, whatever it is doing. Safe without `start`.

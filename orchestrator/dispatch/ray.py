@@ -2,7 +2,9 @@
 
 import logging
 import os
+import re
 import signal
+import socket
 import threading
 from contextlib import ExitStack
 from typing import Any
@@ -15,6 +17,7 @@ from linkgauge.workers.agent import Agent
 from linkgauge.workers.inventory import MpiSupport
 
 _START_TIMEOUT_S = 120.0
+_CONNECT_TIMEOUT_S = 20.0
 _GRACE_S = 5.0
 _VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
 
@@ -88,7 +91,7 @@ class RayDispatcher:
         self._waiting[self._actors[rank].exchange.remote(frame)] = rank
 
     def poll(self, timeout_s: float) -> list[tuple[int, bytes | None]]:
-        # The driver wants every reply, and Ray's cost is by the call: first try for all at once.
+        # The driver wants every reply, and Ray's cost is by the call, so wait for all at once.
         waiting = list(self._waiting)
         ready, _ = self._ray.wait(waiting, num_returns=len(waiting), timeout=timeout_s)
         return [(self._waiting.pop(reference), self._reply(reference)) for reference in ready]
@@ -110,6 +113,7 @@ class RayDispatcher:
         address = os.environ.get("RAY_ADDRESS", "")
         options: dict[str, Any] = {"address": address}
         is_private = address in ("", "local")
+        _check_reachable(address)
         if is_private:
             options = {
                 "address": "local",
@@ -169,3 +173,15 @@ class RayDispatcher:
                     f"Ray cannot start a rank on {host}. Is linkgauge installed there? {error}"
                 ) from None
         return views
+
+
+def _check_reachable(address: str) -> None:
+    """Ray itself would try for minutes."""
+    if match := re.fullmatch(r"(?:ray://)?\[?([^/\]]+?)\]?:(\d{1,5})", address):
+        try:
+            socket.create_connection((match[1], int(match[2])), _CONNECT_TIMEOUT_S).close()
+        except OSError as error:
+            raise InputError(
+                f"cannot join Ray at RAY_ADDRESS={address}: {error.strerror or error}. "
+                "Unset it to start a private Ray on this machine."
+            ) from None

@@ -117,6 +117,7 @@ class _Run:
         writer.manifest["status"] = "complete"
 
     def _run_step(self, step: PlannedStep, samplers: Samplers) -> list[Row]:
+        self._writer.flush_if_due(step.estimated_s)
         self._listener.step_started(step)
         self._clock.keep_synced()
         start_ns = self._clock.now_ns()

@@ -78,10 +78,13 @@ class RunWriter:
         for index, intervals in times.items():
             self._iterations.append((results[0]["step_id"], index, intervals))
             self._other_rows += intervals.seconds.size
+
+    def flush_if_due(self, next_step_s: float) -> None:
+        """Between steps. Rows do not wait out a step that would take them past their time."""
         least_s, most_s = _FLUSH_RANGE_S
         interval_s = min(most_s, max(least_s, (time.monotonic() - self._opened) * _FLUSH_SHARE))
         if (
-            time.monotonic() - self._flushed >= interval_s
+            time.monotonic() + next_step_s - self._flushed >= interval_s
             or len(self._results) >= _FLUSH_RESULTS
             or self._other_rows >= _FLUSH_OTHER_ROWS
         ):
