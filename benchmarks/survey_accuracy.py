@@ -28,8 +28,8 @@ def survey(
 ) -> tuple[list[float], dict]:
     """Each link's GB/s, and the verdict."""
     with tempfile.TemporaryDirectory() as folder:
-        # After a pause a shaped link lets 256 kB through at once, which is 3% of this size.
-        settings = ["size=8MiB", "iterations=3", f"transport={transport}"]
+        # After a pause a shaped link lets 256 kB through at once, which is under 5% of this size.
+        settings = ["size=5MiB", f"transport={transport}"]
         command = [*cluster.on("head"), *LINKGAUGE, "submit", "survey", "--nodes=8", "--wait"]
         command += ["-o", folder, f"--dispatch={dispatch}", *(f"--set={s}" for s in settings)]
         subprocess.run(command, cwd=folder, stdout=subprocess.DEVNULL, check=False)

@@ -12,8 +12,8 @@ from tests.support import ROOT, Finished
 
 pytestmark = [pytest.mark.slurm, pytest.mark.mpi]
 
-# After a pause a shaped link lets 256 kB through at once, which is 3% of this size.
-SURVEY = "tests: [{pattern: survey, size: 8MiB, warmups: 1, iterations: 3, transport: [tcp, mpi]}]"
+# After a pause a shaped link lets 256 kB through at once, which is under 5% of this size.
+SURVEY = "tests: [{pattern: survey, size: 5MiB, warmups: 1, iterations: 5, transport: [tcp, mpi]}]"
 SMALL = "tests: [{pattern: survey, size: 64KiB, retests: 0}]"
 
 
@@ -98,7 +98,7 @@ def test_loads_share_a_link_as_arithmetic_says(cluster, iperf3_gb_per_s, submit)
     """Three senders share one target's link. A broadcast cannot beat the root's."""
     cluster.shape(200)
     plan = """
-    defaults: {size: 8MiB, warmups: 1, iterations: 3}
+    defaults: {size: 5MiB, warmups: 1, iterations: 5}
     tests:
       - {pattern: incast, transport: [tcp, mpi], interface: eth0}
       - {pattern: remote_write, max_peers: 1}
