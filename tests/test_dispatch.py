@@ -1,6 +1,7 @@
 """Local processes, real MPI and real Ray."""
 
 import os
+import re
 import secrets
 import shutil
 import socket
@@ -26,13 +27,12 @@ tests:
   - {pattern: transfers, transfers: [C0->C0->C0, R3C0->R1C0->R2C0]}
 """
 TINY = "tests: [{pattern: a2a, size: 4KiB}]"
-MEASURED = {"run_id", "seconds", "slowdown", "overlap", "start_ns", "end_ns", "flags", "reason"}
+MEASURED = re.compile(r"run_id|seconds|_per_s|slowdown|overlap|_ns|flags|reason")
 
 
 def without_measurements(run):
     return [
-        {key: value for key, value in row.items() if key not in MEASURED and "_per_s" not in key}
-        for row in run.rows()
+        {key: value for key, value in row.items() if not MEASURED.search(key)} for row in run.rows()
     ]
 
 
