@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
+from linkgauge.orchestrator.units import counted
 from linkgauge.workers.inventory import Gpu, Inventory, MpiSupport, NumaNode
 from linkgauge.workers.ops import Device
 
@@ -69,6 +70,29 @@ class Cluster:
 
     def is_shared_gpu(self, device: Device) -> bool:
         return device.is_gpu and self._listings[self.identity(device)] > 1
+
+    def host_memory_near(self, gpu: Device) -> Device:
+        """The GPU's own NUMA node if its rank may use that, and otherwise the rank's."""
+        rank, node = self.ranks[gpu.rank], self.gpu(gpu).numa_node
+        is_usable = node is not None and node in rank.numa_nodes
+        return Device(rank.index, "C", (node or 0) if is_usable else rank.home_node)
+
+    def absence(self, device: Device) -> str | None:
+        """Completes "... needs", if there is no such device."""
+        if device.rank >= len(self.ranks):
+            ranks = counted(len(self.ranks), "rank")
+            return f"rank {device.rank}, but the run has {ranks}. Ask for more with --ranks"
+        rank = self.ranks[device.rank]
+        if rank.has(device):
+            return None
+        where = f"rank {rank.index} on {rank.host}"
+        if not device.is_gpu:
+            nodes = ", ".join(map(str, rank.numa_nodes))
+            return f"NUMA node {device.index}, but {where} has only {nodes}"
+        count = len(rank.gpus)
+        has = {0: "no GPU", 1: "only GPU 0"}.get(count, f"GPUs 0-{count - 1}")
+        remedy = rank.inventory.gpu_problem or "See linkgauge doctor, --gpus and --ranks"
+        return f"GPU {device.index}, but {where} has {has}. {remedy[0].upper()}{remedy[1:]}"
 
     def groups(self, scope: Scope | None, memory: Memory | None) -> list[list[Device]]:
         """The sets of devices over which a pattern ranges by default, all at once."""

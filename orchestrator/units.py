@@ -25,13 +25,13 @@ _TIME_UNITS: dict[str, Fraction | int] = {
 }
 
 
-def parse_size(text: str) -> int:
+def parse_size(text: str, least: int = 1) -> int:
     """K, M, G and KiB, MiB, GiB are powers of two; KB, MB, GB are powers of ten."""
     size = _quantity(text, _SIZE_UNITS, "a size, such as 4096, 64MiB or 1GB")
     if size.denominator != 1:
         raise ValueError(f'"{text}" is not a whole number of bytes')
-    if size < 1:
-        raise ValueError(f'"{text}" is too small: the least is 1 byte')
+    if size < least:
+        raise ValueError(f'"{text}" is too small: the least is {counted(least, "byte")}')
     return int(size)
 
 

@@ -18,9 +18,9 @@ G0 = Device(0, "G", 0)
 
 @pytest.fixture(scope="module")
 def backend():
-    from linkgauge.workers.backends.cuda.backend import CudaBackend
+    from linkgauge.workers.backends.gpu.backend import GpuBackend
 
-    return CudaBackend(0)
+    return GpuBackend(0)
 
 
 @pytest.fixture

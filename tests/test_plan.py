@@ -201,7 +201,7 @@ tests:
         ("tests: [{pattern: transfers}]", 'p.yaml:1:9: "transfers" is missing'),
         ("tests: [{pattern: transfers, transfers: [[]]}]", "p.yaml:1:42: transfers: the list is"),
         ("tests: [{pattern: transfers, transfers: N->D0->G0}]", "needs one source and one dest"),
-        ("tests: [{pattern: transfers, transfers: G0->C0->C0}]", "cannot reach GPU memory"),
+        ("tests: [{pattern: transfers, transfers: G0->X0->C0}]", "is not an executor"),
         ("tests: [{pattern: transfers, transfers: G0->G1}]", "is not SOURCE->EXECUTOR->DEST"),
         ("tests: [{pattern: rwrite, min_peers: 3, max_peers: 2}]", "2 is less than min_peers"),
         ("tests: [{pattern: gemm_interference, gemm: big}]", "1:44: gemm: keys and values belong"),

@@ -8,7 +8,7 @@ from importlib.metadata import version
 import psutil
 
 from linkgauge import __version__
-from linkgauge.workers.backends.cuda.discovery import Found, find_gpus
+from linkgauge.workers.backends.gpu.discovery import Found, find_gpus
 from linkgauge.workers.inventory import Inventory
 from linkgauge.workers.topology import (
     allowed_cpus,

@@ -35,6 +35,17 @@ class Gpu:
     """UUIDs of the other GPUs whose memory it can address."""
     pcie_chain: tuple[PcieLink, ...] = ()
     """From the GPU up to the root port."""
+    architecture: str = "sm_90"
+    """As its compiler names it, such as `sm_90` or `gfx90a`."""
+    wave_size: int = 32
+    shared_bytes: int = 227 << 10
+    """The most shared memory that one block can have."""
+    xgmi_hops: tuple[tuple[str, int], ...] = ()
+    """By UUID, for the peers that it reaches over XGMI."""
+
+    @property
+    def is_amd(self) -> bool:
+        return self.architecture.startswith("gfx")
 
     @property
     def narrowest_link(self) -> PcieLink | None:

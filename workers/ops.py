@@ -1,8 +1,10 @@
 """Devices, the ops that run on them, and a rank's task."""
 
 from dataclasses import dataclass
+from itertools import repeat
 from typing import ClassVar, Literal, get_args
 
+from linkgauge.workers.tuning import LETTERS, MemoryKind, Tuning
 from linkgauge.workers.wire import sendable
 
 Executor = Literal["kernel", "dma", "cpu"]
@@ -14,6 +16,8 @@ Dtype = Literal["fp64", "fp32", "tf32", "fp16", "bf16"]
 
 TRANSPORTS: tuple[Transport, ...] = get_args(Transport)
 ELEMENT_BYTES: dict[Dtype, int] = {"fp64": 8, "fp32": 4, "tf32": 4, "fp16": 2, "bf16": 2}
+
+_UNTUNED = Tuning()
 
 MAX_ITERATIONS = 100_000
 """Each timed iteration is stored, so a `duration` ends early once it has this many."""
@@ -75,6 +79,15 @@ class Transfer:
     threads: int = 1
     network: Network = Network()
     background: bool = False
+    memories: tuple[MemoryKind, ...] = ()
+    """Of the sources and then the destinations. Empty if all are plain."""
+    tuning: Tuning = _UNTUNED
+
+    @property
+    def ends(self) -> tuple[tuple[Device, MemoryKind], ...]:
+        """The sources and then the destinations."""
+        devices = (*self.sources, *self.destinations)
+        return tuple(zip(devices, self.memories or repeat("plain"), strict=False))
 
     @property
     def mode(self) -> Mode:
@@ -99,14 +112,58 @@ class Transfer:
     @property
     def buffers(self) -> tuple[tuple[Device, int], ...]:
         """The memory that the op needs, as (device, bytes)."""
-        return tuple((end, self.size_bytes) for end in (*self.sources, *self.destinations))
+        size_bytes = self.size_bytes + self.tuning.offset_bytes
+        return tuple((end, size_bytes) for end in (*self.sources, *self.destinations))
 
     def __str__(self) -> str:
         letter = "D" if self.executor == "dma" else self.device.kind
+        names = [f"R{end.rank}{LETTERS[end.kind, kind]}{end.index}" for end, kind in self.ends]
         sources, destinations = (
-            "".join(map(str, ends)) or "N" for ends in (self.sources, self.destinations)
+            "".join(part) or "N"
+            for part in (names[: len(self.sources)], names[len(self.sources) :])
         )
         return f"{sources}->R{self.device.rank}{letter}{self.device.index}->{destinations}"
+
+
+@sendable
+@dataclass(frozen=True, slots=True)
+class Chase:
+    """One GPU thread follows a chain through memory. Its time is that of one load."""
+
+    name: ClassVar[str] = "chase"
+    executor: ClassVar[Executor] = "kernel"
+
+    src: Device
+    """Whose memory holds the chain."""
+    device: Device
+    size_bytes: int
+    stride_bytes: int
+    loads: int
+    """In one iteration. They go round the chain once at most, or they would hit in a cache."""
+    memory: MemoryKind = "plain"
+    background: bool = False
+
+    @property
+    def dst(self) -> Device:
+        return self.device
+
+    @property
+    def as_read(self) -> Transfer:
+        """The transfer that needs the same memory and the same path."""
+        kinds = (self.memory,)
+        return Transfer((self.src,), "kernel", self.device, (), self.size_bytes, memories=kinds)
+
+    @property
+    def devices(self) -> tuple[Device, ...]:
+        return (self.src, self.device)
+
+    @property
+    def buffers(self) -> tuple[tuple[Device, int], ...]:
+        return ((self.src, self.size_bytes),)
+
+    def __str__(self) -> str:
+        letter = LETTERS[self.src.kind, self.memory]
+        return f"{self.device} chasing R{self.src.rank}{letter}{self.src.index}"
 
 
 @sendable
@@ -227,7 +284,7 @@ class Collective:
         return f"{self.kind} on {self.device}"
 
 
-Op = Transfer | Gemm | PingPong | Collective
+Op = Transfer | Chase | Gemm | PingPong | Collective
 
 
 @sendable
@@ -241,6 +298,8 @@ class Schedule:
     """Timed iterations go on for at least this long."""
     settle_s: float = 0.0
     """Untimed running straight before the timed iterations, for clocks and power to level off."""
+    verify_each: bool = False
+    """Every iteration is started, verified and poisoned again by itself."""
 
 
 @sendable

@@ -48,3 +48,5 @@ class Outcome:
     failures: dict[int, RankFailure] = field(default_factory=dict)
     cancelled: dict[int, str] = field(default_factory=dict)
     """Ranks that never started, with the failure that was the cause."""
+    paused_ns: int = 0
+    """Time between iterations that went to verifying them."""

@@ -10,7 +10,16 @@ from linkgauge.orchestrator.analysis.outcome import Intervals, Outcome
 from linkgauge.orchestrator.analysis.samples import HostSamples
 from linkgauge.orchestrator.cluster import Cluster
 from linkgauge.orchestrator.planner.steps import PlannedStep
-from linkgauge.workers.ops import TRANSPORTS, Collective, Gemm, Op, PingPong, RoutedOp, Transfer
+from linkgauge.workers.ops import (
+    TRANSPORTS,
+    Chase,
+    Collective,
+    Gemm,
+    Op,
+    PingPong,
+    RoutedOp,
+    Transfer,
+)
 
 Row = dict[str, Any]
 
@@ -61,10 +70,12 @@ class ResultBuilder:
             doubts = Doubts(step, self._cluster, samples)
             for routed in good:
                 intervals = iterations[routed.index]
+                whole = outcome.intervals[routed.index]
                 rows[routed.index] |= _figures(routed, intervals)
-                rows[routed.index]["flags"] = list(doubts.of(routed, intervals))
+                rows[routed.index] |= {"start_ns": whole.start_ns, "end_ns": whole.end_ns}
+                rows[routed.index]["flags"] = list(doubts.of(routed, whole))
             _add_overlap(step, outcome, good, rows)
-            _add_aggregate([rows[routed.index] for routed in good])
+            _add_aggregate([rows[routed.index] for routed in good], outcome.paused_ns)
         for routed in measured:
             self._compare(step, routed.op, rows[routed.index])
         return StepRows([rows[index] for index in sorted(rows)], iterations)
@@ -98,7 +109,16 @@ class ResultBuilder:
             "params": step.test.params_json,
         }
         if isinstance(op, Transfer):
-            row |= {"mode": op.mode, "blocks": op.blocks}
+            ends = op.ends
+            row |= {
+                "mode": op.mode,
+                "blocks": op.blocks,
+                "src_memory": ends[0][1] if op.sources else None,
+                "dst_memory": ends[len(op.sources)][1] if op.destinations else None,
+                "sub_iterations": op.tuning.sub_iterations,
+            }
+        elif isinstance(op, Chase):
+            row |= {"src_memory": op.memory, "sub_iterations": op.loads}
         if step.rails and row["src_host"] != row["dst_host"]:
             row["rail"] = step.rails[index]
         if isinstance(op, Collective):
@@ -108,7 +128,7 @@ class ResultBuilder:
         return row
 
     def _interface(self, op: Op) -> str | None:
-        assert not isinstance(op, Gemm)
+        assert isinstance(op, Transfer | PingPong)
         interfaces = self._cluster.ranks[op.dst.rank].inventory.interfaces
         return op.network.interface or next(iter(interfaces), None)
 
@@ -148,10 +168,18 @@ class ResultBuilder:
 
 
 def _iterations(routed: RoutedOp, outcome: Outcome) -> Intervals:
+    """With the time of one transfer, one load, or one way of a ping-pong."""
     intervals = outcome.intervals[routed.index]
-    if isinstance(routed.op, PingPong):
-        return Intervals(intervals.starts_ns, intervals.seconds / 2)
-    return intervals
+    match routed.op:
+        case PingPong():
+            parts = 2
+        case Chase(loads=parts):
+            pass
+        case Transfer(tuning=tuning) if tuning.sub_iterations > 1:
+            parts = tuning.sub_iterations
+        case _:
+            return intervals
+    return Intervals(intervals.starts_ns, intervals.seconds / parts)
 
 
 def _figures(routed: RoutedOp, intervals: Intervals) -> Row:
@@ -166,14 +194,12 @@ def _figures(routed: RoutedOp, intervals: Intervals) -> Row:
         "p90_seconds": ordered[-(-count * 90 // 100) - 1],
         "p99_seconds": ordered[-(-count * 99 // 100) - 1],
         "max_seconds": ordered[-1],
-        "start_ns": intervals.start_ns,
-        "end_ns": intervals.end_ns,
     }
     if seconds <= 0:
         row["reason"] = "no rate, because an iteration is shorter than the clock's tick"
     elif isinstance(op, Gemm):
         row["tflop_per_s"] = op.flop / seconds / 1e12
-    elif not isinstance(op, PingPong):
+    elif not isinstance(op, PingPong | Chase):
         row["gb_per_s"] = op.size_bytes / seconds / 1e9
         if isinstance(op, Collective):
             row["bus_gb_per_s"] = row["gb_per_s"] * op.bus_factor
@@ -205,12 +231,14 @@ def _add_overlap(
             rows[routed.index]["flags"].append("not_overlapped")
 
 
-def _add_aggregate(rows: Sequence[Row]) -> None:
+def _add_aggregate(rows: Sequence[Row], paused_ns: int) -> None:
     """The step's bytes over its whole window, which is less than the sum if ops took turns."""
     transfers = [row for row in rows if row["op"] == Transfer.name and row.get("gb_per_s")]
     if transfers:
         first_ns = min(row["start_ns"] for row in transfers)
-        window_ns = max(row["end_ns"] for row in transfers) - first_ns
-        moved_bytes = sum(row["size_bytes"] * row["iterations"] for row in transfers)
+        window_ns = max(row["end_ns"] for row in transfers) - first_ns - paused_ns
+        moved_bytes = sum(
+            row["size_bytes"] * row["iterations"] * row["sub_iterations"] for row in transfers
+        )
         for row in transfers:
             row["step_gb_per_s"] = moved_bytes / max(1, window_ns)

@@ -42,8 +42,18 @@ LATENCY = Quantity("seconds", "s", less_is_better=True)
 COMPUTE = Quantity("tflop_per_s", "TFLOP/s")
 
 # A collective is left out: every link takes part in each of its figures.
-_JUDGED = {"transfer": BANDWIDTH, "pingpong": LATENCY, "gemm": COMPUTE}
-_LIKENESS = ("op", "path", "executor", "mode", "size_bytes", "blocks", "threads")
+_JUDGED = {"transfer": BANDWIDTH, "pingpong": LATENCY, "chase": LATENCY, "gemm": COMPUTE}
+_LIKENESS = (
+    "op",
+    "path",
+    "executor",
+    "mode",
+    "size_bytes",
+    "blocks",
+    "threads",
+    "src_memory",
+    "dst_memory",
+)
 
 
 @dataclass(slots=True, eq=False)

@@ -1,11 +1,12 @@
 """A whole run: from a plan and a dispatcher to a run directory."""
 
+import math
 import secrets
 import threading
+import time
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from itertools import groupby
 from pathlib import Path
 from typing import Protocol
 
@@ -24,7 +25,7 @@ from linkgauge.orchestrator.errors import Stopped
 from linkgauge.orchestrator.patterns.fabric import InRounds
 from linkgauge.orchestrator.plan.model import Plan
 from linkgauge.orchestrator.planner.outline import Outline, outline
-from linkgauge.orchestrator.planner.steps import PlannedStep, plan_retests, plan_steps
+from linkgauge.orchestrator.planner.steps import PlannedStep, plan_retests, plan_tests
 from linkgauge.orchestrator.store import manifest
 from linkgauge.orchestrator.store.devices import device_rows
 from linkgauge.orchestrator.store.writer import RunWriter, check_free
@@ -102,15 +103,21 @@ class _Run:
         samplers = Samplers(self._agents, cluster, clock, self._plan.counters, self._warn)
         manifest.add_hosts(writer.manifest, clock.offsets, samplers.sources)
         writer.flush()
-        for index, steps in groupby(plan_steps(self._plan.tests, cluster), lambda s: s.test.index):
-            test = self._plan.tests[index]
+        for test, steps in plan_tests(self._plan.tests, cluster):
             may_retest = isinstance(test.params, InRounds) and test.params.retests > 0
             links: list[Link] = []
+            deadline = time.monotonic() + (test.params.time_limit or math.inf)
+            step = None
             for step in steps:
                 rows = self._run_step(step, samplers)
                 if may_retest:
                     links += links_of(rows, hardware)
-            if pairs := pairs_to_retest(test.pattern, links):
+                if time.monotonic() > deadline:
+                    self._warn(
+                        f"{test.title} reached its time_limit, and any later steps were left."
+                    )
+                    break
+            if step and (pairs := pairs_to_retest(test.pattern, links)):
                 for retest in plan_retests(test, pairs, step.step_id, cluster):
                     self._run_step(retest, samplers)
         self._add_samples(samplers.collect())

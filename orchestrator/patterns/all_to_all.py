@@ -5,7 +5,8 @@ from itertools import permutations
 from typing import Annotated, get_args
 
 from linkgauge.orchestrator.cluster import Cluster
-from linkgauge.orchestrator.patterns.base import Pairwise, Step
+from linkgauge.orchestrator.patterns.base import Step
+from linkgauge.orchestrator.patterns.engine import Pairwise
 from linkgauge.orchestrator.plan.fields import one_of
 from linkgauge.workers.ops import Mode
 

@@ -1,27 +1,23 @@
 """Steps, and the parameters that patterns share."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from itertools import chain, zip_longest
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Annotated, ClassVar, Literal, TypeVar, get_args
 
 from pydantic import BeforeValidator, PlainSerializer
 
 from linkgauge.orchestrator.cluster import Cluster, Memory, Scope
-from linkgauge.orchestrator.patterns.notation import DeviceName, absence, parse_device
+from linkgauge.orchestrator.patterns.notation import DeviceName, parse_device
 from linkgauge.orchestrator.plan import fields
 from linkgauge.orchestrator.plan.fields import ListValued, Model, between, from_text, one_of
 from linkgauge.workers.ops import (
     MAX_ITERATIONS,
     TRANSPORTS,
     Device,
-    Executor,
-    Mode,
     Network,
     Op,
     Schedule,
-    Transfer,
     Transport,
 )
 
@@ -39,6 +35,8 @@ class Step:
     condition: Condition | None = None
     rails: tuple[int, ...] = ()
     """Of each op, in a pattern between nodes."""
+    refusals: Mapping[int, str] = field(default_factory=dict)
+    """Why an op cannot run, by its index, where the pattern already knows."""
 
 
 class Misfit(Exception):
@@ -70,6 +68,8 @@ class Params(Model):
     duration: fields.PositiveSeconds | None = None
     settle: fields.Seconds = 0.0
     timeout: fields.PositiveSeconds | None = None
+    time_limit: fields.PositiveSeconds | None = None
+    verify: Annotated[Literal["end", "each"], one_of("end", "each")] = "end"
     expect: Expect | None = None
 
     @abstractmethod
@@ -77,7 +77,9 @@ class Params(Model):
 
     def step(self, ops: Iterable[Op], condition: Condition | None = None) -> Step:
         iterations = self.iterations or (1 if self.duration else self.default_iterations)
-        schedule = Schedule(self.warmups, iterations, self.duration or 0.0, self.settle)
+        schedule = Schedule(
+            self.warmups, iterations, self.duration or 0.0, self.settle, self.verify == "each"
+        )
         return Step(tuple(ops), schedule, self.timeout, condition)
 
     def with_nested(self) -> tuple["Params", ...]:
@@ -136,7 +138,7 @@ class OverDevices(Traffic):
         found: dict[Device, None] = {}
         for rank in cluster.ranks:
             for position, name in enumerate(self.devices):
-                if missing := absence(name.on(rank.index), cluster):
+                if missing := cluster.absence(name.on(rank.index)):
                     raise Misfit(("devices", position), f'"{name}" needs {missing}.')
                 found[name.on(rank.index)] = None
         by_host: dict[str, list[Device]] = {}
@@ -146,32 +148,3 @@ class OverDevices(Traffic):
         if scope == "cluster" or (scope is None and lonely):
             return [list(found)]
         return list(by_host.values())
-
-
-class Pairwise(OverDevices):
-    """A pattern of transfers between pairs of devices."""
-
-    executor: Annotated[Executor, one_of(*get_args(Executor))] | None = None
-    blocks: fields.Blocks | None = None
-    threads: fields.Threads = 1
-
-    def transfer(self, src: Device, dst: Device, mode: Mode = "copy") -> Transfer:
-        """The source pushes, unless the op is a read or only the destination is a GPU."""
-        pulls = mode == "read" or (mode == "copy" and dst.is_gpu and not src.is_gpu)
-        device = dst if pulls else src
-        executor = self.executor or ("kernel" if device.is_gpu else "cpu")
-        return Transfer(
-            sources=() if mode == "write" else (src,),
-            executor=executor,
-            device=device,
-            destinations=() if mode == "read" else (dst,),
-            size_bytes=self.size_bytes,
-            blocks=self.blocks if executor == "kernel" else None,
-            threads=self.threads,
-            network=self.network,
-        )
-
-    def at_once(self, rounds_by_group: Iterable[Iterable[Iterable[Op]]]) -> Iterator[Step]:
-        """Step n holds round n of every group."""
-        for rounds in zip_longest(*rounds_by_group, fillvalue=()):
-            yield self.step(chain.from_iterable(rounds))

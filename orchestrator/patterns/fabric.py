@@ -7,7 +7,8 @@ from dataclasses import replace
 from typing import Annotated, Literal
 
 from linkgauge.orchestrator.cluster import Cluster
-from linkgauge.orchestrator.patterns.base import OverDevices, Pairwise, Step
+from linkgauge.orchestrator.patterns.base import OverDevices, Step
+from linkgauge.orchestrator.patterns.engine import Pairwise
 from linkgauge.orchestrator.plan.fields import between, from_text, one_of
 from linkgauge.orchestrator.units import parse_count
 from linkgauge.workers.ops import Device, Op

@@ -7,7 +7,8 @@ from typing import Annotated, ClassVar, Literal
 from pydantic import ValidationInfo, field_validator
 
 from linkgauge.orchestrator.cluster import Cluster
-from linkgauge.orchestrator.patterns.base import Misfit, Pairwise, Step
+from linkgauge.orchestrator.patterns.base import Misfit, Step
+from linkgauge.orchestrator.patterns.engine import Pairwise
 from linkgauge.orchestrator.plan.fields import between, one_of
 from linkgauge.orchestrator.units import counted
 from linkgauge.workers.ops import Device, Mode, Transfer

@@ -1,16 +1,26 @@
-"""How devices and transfers are written: `R1G0`, `G0->D0->C0`."""
+"""How devices and transfers are written: `R1G0`, `G0->D0->C0`, `G*->G[0,1]->N`.
+
+This is TransferBench's notation. Every function raises `ValueError` with the cause.
+"""
 
 import re
 from dataclasses import dataclass
 from typing import Literal
 
-from linkgauge.orchestrator.cluster import Cluster
-from linkgauge.orchestrator.units import counted
 from linkgauge.workers.kernels import MAX_ENDS
-from linkgauge.workers.ops import Device, Executor
+from linkgauge.workers.ops import Device
 
-_NAME = r"(?:R(\d{1,6}))?([A-Z])(\d{1,4})"
-_EXECUTORS: dict[str, Executor] = {"G": "kernel", "D": "dma", "C": "cpu"}
+Choice = tuple[int, ...] | Literal["*"]
+
+_MOST_IN_A_RANGE = 100_000
+_CHOICE = r"\d{1,6}|\*|\[[^\]]*\]"
+_SLOT = r"(?:[A-Z*]|\[[A-Z.,]+\])?"
+_MEMORY = re.compile(rf"(?:R({_CHOICE}))?([A-Z])({_CHOICE})?", re.ASCII)
+_EXECUTOR = re.compile(rf"{_MEMORY.pattern}({_SLOT})(?:\.({_CHOICE})({_SLOT}))?", re.ASCII)
+
+MEMORY_LETTERS = "CBUGFMN" + "HPDKS"
+EXECUTOR_LETTERS = "CGD" + "TBINF"
+"""Those of TransferBench 1.52, then the later ones."""
 
 
 @dataclass(frozen=True)
@@ -29,88 +39,113 @@ class DeviceName:
 
 
 @dataclass(frozen=True)
+class Name:
+    """Memory or an executor, as it was written. It may stand for several."""
+
+    text: str
+    ranks: Choice | None
+    letter: str
+    indices: Choice
+    part: str | None = None
+    """What follows an executor's dot: an XCC, a DMA engine or a NIC."""
+
+    @property
+    def has_later_form(self) -> bool:
+        """A rank or a wildcard, which TransferBench 1.52 does not know."""
+        return self.ranks is not None or "*" in self.text or "[" in self.text
+
+
+@dataclass(frozen=True)
 class TransferName:
     text: str
-    sources: tuple[DeviceName, ...]
-    executor: Executor
-    device: DeviceName
-    destinations: tuple[DeviceName, ...]
+    sources: tuple[Name, ...]
+    executor: Name
+    destinations: tuple[Name, ...]
 
-    def ranks(self, cluster: Cluster) -> range:
-        """The ranks that fill its open ones: all if it names none, else the first it names."""
-        for name in (self.device, *self.sources, *self.destinations):
-            if name.rank is not None:
-                return range(name.rank, name.rank + 1)
-        return range(len(cluster.ranks))
+    @property
+    def ends(self) -> tuple[Name, ...]:
+        return self.sources + self.destinations
+
+    @property
+    def has_later_syntax(self) -> bool:
+        return (
+            any(name.has_later_form for name in (self.executor, *self.ends))
+            or self.executor.letter not in EXECUTOR_LETTERS[:3]
+            or any(end.letter not in MEMORY_LETTERS[:7] for end in self.ends)
+        )
 
     def __str__(self) -> str:
         return self.text
 
 
 def parse_device(text: str) -> DeviceName:
-    match = re.fullmatch(_NAME, text.upper(), re.ASCII)
-    if not match or match[2] not in "GC":
+    match = re.fullmatch(r"(?:R(\d{1,6}))?([GC])(\d{1,4})", text.upper(), re.ASCII)
+    if not match:
         raise ValueError(
             f'"{text}" is not a device. Write G0 for a GPU, C0 for the host memory of a NUMA node, '
             "or R1G0 for a GPU of rank 1"
         )
-    return _device(match)
-
-
-def parse_transfer(text: str) -> TransferName:
-    parts = [part.strip() for part in text.strip("() ").upper().split("->")]
-    if len(parts) != 3:
-        raise ValueError(f'"{text}" is not SOURCE->EXECUTOR->DESTINATION, such as "G0->G0->G1"')
-    executor = re.fullmatch(_NAME, parts[1], re.ASCII)
-    if not executor or executor[2] not in _EXECUTORS:
-        raise ValueError(
-            f'"{parts[1]}" in "{text}" is not an executor. Write G0 for a kernel on GPU 0, D0 for '
-            "its copy engine, or C0 for threads on NUMA node 0"
-        )
-    sources, destinations = _ends(parts[0], text), _ends(parts[2], text)
-    name = TransferName(text, sources, _EXECUTORS[executor[2]], _device(executor), destinations)
-    if not sources and not destinations:
-        raise ValueError(f'"{text}" has neither a source nor a destination')
-    if name.executor == "dma" and (len(sources), len(destinations)) != (1, 1):
-        raise ValueError(f'"{text}" uses a copy engine, which needs one source and one destination')
-    if name.executor == "cpu" and any(end.kind == "G" for end in sources + destinations):
-        raise ValueError(f'"{text}" uses CPU threads, which cannot reach GPU memory. Use G or D')
-    return name
-
-
-def absence(device: Device, cluster: Cluster) -> str | None:
-    """Completes "... needs", if the cluster has no such device."""
-    if device.rank >= len(cluster.ranks):
-        ranks = counted(len(cluster.ranks), "rank")
-        return f"rank {device.rank}, but the run has {ranks}. Ask for more with --ranks"
-    rank = cluster.ranks[device.rank]
-    if rank.has(device):
-        return None
-    where = f"rank {rank.index} on {rank.host}"
-    if not device.is_gpu:
-        nodes = ", ".join(map(str, rank.numa_nodes))
-        return f"NUMA node {device.index}, but {where} has only {nodes}"
-    count = len(rank.gpus)
-    has = {0: "no GPU", 1: "only GPU 0"}.get(count, f"GPUs 0-{count - 1}")
-    remedy = rank.inventory.gpu_problem or "See linkgauge doctor, --gpus and --ranks"
-    return f"GPU {device.index}, but {where} has {has}. {remedy[0].upper()}{remedy[1:]}"
-
-
-def _device(match: re.Match[str]) -> DeviceName:
     rank = None if match[1] is None else int(match[1])
     return DeviceName(rank, "C" if match[2] == "C" else "G", int(match[3]))
 
 
-def _ends(part: str, text: str) -> tuple[DeviceName, ...]:
-    if part in ("N", "N0"):
-        return ()
-    matches = list(re.finditer(_NAME, part, re.ASCII))
-    spelled = "".join(match[0] for match in matches if match[2] in "GC")
-    if not part or spelled != part.replace(" ", ""):
+def parse_transfer(text: str) -> TransferName:
+    parts = ["".join(part.split()) for part in text.strip("() ").split("->")]
+    if len(parts) != 3:
+        raise ValueError(f'"{text}" is not SOURCE->EXECUTOR->DESTINATION, such as "G0->G0->G1"')
+    within = f' in "{text}"'
+    executor = parse_executor(parts[1], within)
+    sources, destinations = parse_ends(parts[0], within), parse_ends(parts[2], within)
+    if not sources and not destinations:
+        raise ValueError(f'"{text}" has neither a source nor a destination')
+    if executor.letter == "D" and (len(sources), len(destinations)) != (1, 1):
+        raise ValueError(f'"{text}" uses a copy engine, which needs one source and one destination')
+    return TransferName(text, sources, executor, destinations)
+
+
+def parse_executor(word: str, within: str = "") -> Name:
+    match = _EXECUTOR.fullmatch(word.upper())
+    if (
+        not match
+        or match[2] not in EXECUTOR_LETTERS
+        or (match[2] != "N" and (match[3] is None or match[4] or match[6]))
+    ):
         raise ValueError(
-            f'"{part}" in "{text}" is not memory. Write G0 for a GPU\'s, C0 for a NUMA node\'s, '
+            f'"{word}"{within} is not an executor. Write G0 for a kernel on GPU 0, D0 for its copy '
+            "engine, or C0 for threads on NUMA node 0"
+        )
+    return _name(match, match[5])
+
+
+def parse_ends(word: str, within: str = "") -> tuple[Name, ...]:
+    """Without `N`, which is no memory."""
+    matches = list(_MEMORY.finditer(word.upper()))
+    known = (m[0] for m in matches if m[2] in MEMORY_LETTERS and (m[3] or m[2] == "N"))
+    if not word or "".join(known) != word.upper():
+        raise ValueError(
+            f"\"{word}\"{within} is not memory. Write G0 for a GPU's, C0 for a NUMA node's, "
             "or N for none"
         )
-    if len(matches) > MAX_ENDS:
-        raise ValueError(f'"{text}" has over {MAX_ENDS} sources or destinations')
-    return tuple(map(_device, matches))
+    names = tuple(_name(match) for match in matches if match[2] != "N")
+    if len(names) > MAX_ENDS:
+        raise ValueError(f'"{word}"{within} has over {MAX_ENDS} sources or destinations')
+    return names
+
+
+def _name(match: re.Match[str], part: str | None = None) -> Name:
+    ranks = None if match[1] is None else _choice(match[1])
+    return Name(match[0], ranks, match[2], _choice(match[3] or "0"), part)
+
+
+def _choice(text: str) -> Choice:
+    if text == "*":
+        return "*"
+    numbers: list[int] = []
+    for item in text.strip("[]").split(","):
+        span = re.fullmatch(r"(\d{1,6})(?:\.\.(\d{1,6}))?", item.strip(), re.ASCII)
+        if not span or int(span[1]) > int(span[2] or span[1]):
+            raise ValueError(f'"{text}" is not a list such as [0,2] or a range such as [1..3]')
+        numbers += range(int(span[1]), int(span[2] or span[1]) + 1)
+        if len(numbers) > _MOST_IN_A_RANGE:
+            raise ValueError(f'"{text}" has over {_MOST_IN_A_RANGE:,} numbers')
+    return tuple(dict.fromkeys(numbers))

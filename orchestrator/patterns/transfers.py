@@ -1,16 +1,34 @@
 """`transfers`: a list that is written out, and runs together."""
 
-from collections.abc import Iterator
-from typing import Annotated, Any
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import product
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, PlainSerializer
 
-from linkgauge.orchestrator.cluster import Cluster
-from linkgauge.orchestrator.patterns.base import Misfit, Step, Traffic
-from linkgauge.orchestrator.patterns.notation import TransferName, absence, parse_transfer
+from linkgauge.orchestrator.cluster import Cluster, Rank
+from linkgauge.orchestrator.patterns.base import Misfit, Step
+from linkgauge.orchestrator.patterns.engine import End, Engine
+from linkgauge.orchestrator.patterns.notation import Name, TransferName, parse_transfer
 from linkgauge.orchestrator.plan import fields
-from linkgauge.orchestrator.plan.fields import ListValued, Model, from_text
-from linkgauge.workers.ops import Transfer
+from linkgauge.orchestrator.plan.fields import ListValued, Model, from_text, one_of
+from linkgauge.workers.ops import Device, Executor, Transfer
+from linkgauge.workers.tuning import LETTERS
+
+LetterU = Literal["unpinned", "uncached"]
+
+_MOST_MATCHES = 100_000
+_MEMORIES = {letter: meaning for meaning, letter in LETTERS.items()}
+_EXECUTORS: dict[str, Executor] = {"C": "cpu", "G": "kernel", "T": "kernel", "D": "dma", "B": "dma"}
+
+_RDMA = (
+    "RDMA executors are not supported. Write the ends with ranks and a G or C executor, as in "
+    "R0G0->R0G0->R1G0, which crosses the network over NCCL or MPI"
+)
+_STORAGE = "storage is not supported. The nearest is a DMA copy from host memory, as in C0->D0->G0"
+_BATCHED = "batched DMA is not supported. Write a D transfer for each destination"
 
 
 class Item(Model):
@@ -20,7 +38,7 @@ class Item(Model):
         TransferName, from_text(parse_transfer), PlainSerializer(str, return_type=str)
     ]
     size: fields.Size | None = None
-    blocks: fields.Blocks | None = None
+    blocks: fields.BlocksOrBest | None = None
     threads: fields.Threads | None = None
 
 
@@ -32,34 +50,120 @@ def _as_items(value: Any) -> Any:
     ]
 
 
-class Transfers(Traffic):
+class _Absent(Exception):
+    """Its message completes "... needs"."""
+
+
+class Transfers(Engine):
     transfers: Annotated[tuple[Item, ...], BeforeValidator(_as_items), ListValued]
-    blocks: fields.Blocks | None = None
-    threads: fields.Threads = 1
+    letter_u: Annotated[LetterU, one_of("unpinned", "uncached")] | None = None
+    logical_nodes: fields.Switch = False
 
     def steps(self, cluster: Cluster) -> Iterator[Step]:
-        yield self.step(
-            self._transfer(position, rank, cluster)
-            for position, item in enumerate(self.transfers)
-            for rank in item.transfer.ranks(cluster)
-        )
+        ops: list[Transfer] = []
+        refusals: dict[int, str] = {}
+        for position, item in enumerate(self.transfers):
+            name, path = item.transfer, ("transfers", position, "transfer")
+            try:
+                found = list(self._matches(item, cluster))
+            except _Absent as missing:
+                raise Misfit(path, f'"{name}" needs {missing}.') from None
+            is_sum = len(name.sources) > 1 and name.destinations
+            if is_sum and (found[0].size_bytes % 4 or self.offset % 4):
+                cause = "sums 4-byte floats, so its size and offset must divide by 4"
+                raise Misfit(path, f'"{name}" {cause}.')
+            if refusal := _refusal(name):
+                indices = range(len(ops), len(ops) + len(found))
+                refusals |= dict.fromkeys(indices, f'"{name}": {refusal}')
+            ops += found
+        yield replace(self.step(ops), refusals=refusals)
 
-    def _transfer(self, position: int, rank: int, cluster: Cluster) -> Transfer:
-        item = self.transfers[position]
-        name, path = item.transfer, ("transfers", position, "transfer")
-        transfer = Transfer(
-            sources=tuple(source.on(rank) for source in name.sources),
-            executor=name.executor,
-            device=name.device.on(rank),
-            destinations=tuple(destination.on(rank) for destination in name.destinations),
-            size_bytes=item.size or self.size_bytes,
-            blocks=(item.blocks or self.blocks) if name.executor == "kernel" else None,
-            threads=item.threads or self.threads,
-            network=self.network,
+    def _matches(self, item: Item, cluster: Cluster) -> Iterator[Transfer]:
+        """Names without a rank take the first rank that is named. With none, every rank's."""
+        name = item.transfer
+        names = (name.executor, *name.ends)
+        leader = next((n for n, each in enumerate(names) if each.ranks is not None), 0)
+        count = 0
+        for home in _ranks(names[leader], cluster):
+            choices = [
+                [
+                    end
+                    for rank in ([home] if n == leader or not each.ranks else _ranks(each, cluster))
+                    for end in self._ends(each, rank, cluster, is_executor=n == 0)
+                ]
+                for n, each in enumerate(names)
+            ]
+            if (count := count + math.prod(map(len, choices))) > _MOST_MATCHES:
+                raise _Absent(f"narrower wildcards: it matches over {_MOST_MATCHES:,} transfers")
+            for (device, _), *ends in product(*choices):
+                yield self._transfer(item, device, ends)
+
+    def _transfer(self, item: Item, device: Device, ends: Sequence[End]) -> Transfer:
+        name, sources = item.transfer, len(item.transfer.sources)
+        if name.executor.letter not in _EXECUTORS:  # it is refused, and only needs a row
+            device = ends[0][0]
+        op = self.build(
+            ends[:sources],
+            _EXECUTORS.get(name.executor.letter, "dma" if device.is_gpu else "cpu"),
+            device,
+            ends[sources:],
+            size_bytes=item.size,
+            blocks=item.blocks,
+            threads=item.threads,
         )
-        for device in transfer.devices:
-            if missing := absence(device, cluster):
-                raise Misfit(path, f'"{name}" needs {missing}.')
-        if len(name.sources) > 1 and name.destinations and transfer.size_bytes % 4:
-            raise Misfit(path, f'"{name}" sums 4-byte floats, so its size must divide by 4.')
-        return transfer
+        if name.executor.letter != "T":
+            return op
+        kernel = replace(op.tuning.kernel, method="bulk")
+        return replace(op, tuning=replace(op.tuning, kernel=kernel))
+
+    def _ends(self, name: Name, rank: Rank, cluster: Cluster, is_executor: bool) -> Iterator[End]:
+        letter = name.letter
+        if letter == "S" or (is_executor and letter not in _EXECUTORS):
+            yield Device(rank.index, "C", rank.home_node), "plain"
+            return
+        if is_executor:
+            letter = "C" if letter == "C" else "G"
+        elif letter == "U" and self._meaning_of_u == "unpinned":
+            letter = "H"
+        where, kind = _MEMORIES["G" if letter == "P" else letter]
+        present = range(len(rank.gpus)) if where == "G" else list(rank.numa_nodes)
+        for index in (present or [0]) if name.indices == "*" else name.indices:
+            if where == "C" and self.logical_nodes and name.indices != "*":
+                if index >= len(present):
+                    raise _Absent(f"NUMA node {index}, but {rank.host} has only {len(present)}")
+                index = present[index]
+            device = Device(rank.index, where, index)
+            if missing := cluster.absence(device):
+                raise _Absent(missing)
+            yield cluster.host_memory_near(device) if letter == "P" else device, kind
+
+    @property
+    def _meaning_of_u(self) -> LetterU:
+        is_later = any(item.transfer.has_later_syntax for item in self.transfers)
+        return self.letter_u or ("uncached" if is_later else "unpinned")
+
+
+def _ranks(name: Name, cluster: Cluster) -> Sequence[Rank]:
+    if name.ranks is None or name.ranks == "*":
+        return cluster.ranks
+    if (last := max(name.ranks)) >= len(cluster.ranks):
+        raise _Absent(cluster.absence(Device(last, "C", 0)))
+    return [cluster.ranks[index] for index in name.ranks]
+
+
+def _refusal(name: TransferName) -> str | None:
+    executor = name.executor
+    if executor.letter in "IN":
+        return _RDMA
+    if executor.letter == "F" or any(end.letter == "S" for end in name.ends):
+        return _STORAGE
+    if executor.letter == "B":
+        return _BATCHED
+    if executor.part is None:
+        return None
+    whole = executor.text.partition(".")[0]
+    if executor.letter == "D":
+        return f"a DMA engine cannot be chosen. Write {whole}, and the driver picks one"
+    if executor.letter == "C":
+        return f"a NUMA node has no parts to choose from. Write {whole}"
+    return f"an XCC cannot be chosen. Write {whole}, with cu_mask to confine it to some CUs"

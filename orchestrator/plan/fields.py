@@ -1,12 +1,15 @@
 """The types of a plan's values. Each converts the text that was written."""
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict
 
 from linkgauge.orchestrator import units
 from linkgauge.orchestrator.errors import suggest
+
+_MOST_BLOCKS = 2**30
 
 
 class Model(BaseModel):
@@ -58,6 +61,19 @@ def _size_or_auto(text: str) -> int | str:
     return "auto" if text.lower() == "auto" else units.parse_size(text)
 
 
+def _size_or_zero(text: str) -> int:
+    return units.parse_size(text, least=0)
+
+
+def _blocks_or_best(text: str) -> int | str:
+    if text.lower() == "best":
+        return "best"
+    with suppress(ValueError):
+        if 1 <= (count := units.parse_count(text)) <= _MOST_BLOCKS:
+            return count
+    raise ValueError(f'"{text}" is neither "best" nor a number between 1 and {_MOST_BLOCKS:,}')
+
+
 def _positive_seconds(text: str) -> float:
     if not (seconds := units.parse_seconds(text)):
         raise ValueError("it must be more than 0")
@@ -78,8 +94,10 @@ Switch = Annotated[bool, from_text(_switch)]
 Text = Annotated[str, from_text(str)]
 PositiveNumber = Annotated[float, from_text(_positive_number)]
 Size = Annotated[int, from_text(units.parse_size)]
+SizeOrZero = Annotated[int, from_text(_size_or_zero)]
 SizeOrAuto = Annotated[int | Literal["auto"], from_text(_size_or_auto)]
 Seconds = Annotated[float, from_text(units.parse_seconds)]
 PositiveSeconds = Annotated[float, from_text(_positive_seconds)]
-Blocks = Annotated[int, between(1, 2**30)]
+Blocks = Annotated[int, between(1, _MOST_BLOCKS)]
+BlocksOrBest = Annotated[int | Literal["best"], from_text(_blocks_or_best)]
 Threads = Annotated[int, between(1, 1024)]

@@ -4,7 +4,16 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from linkgauge.orchestrator.cluster import Cluster
-from linkgauge.workers.ops import TRANSPORTS, Device, Dtype, Gemm, RoutedOp, Schedule, Transfer
+from linkgauge.workers.ops import (
+    TRANSPORTS,
+    Chase,
+    Device,
+    Dtype,
+    Gemm,
+    RoutedOp,
+    Schedule,
+    Transfer,
+)
 
 # Round figures for one device of today. They weigh steps for the progress bar and set generous
 # deadlines; no result depends on them.
@@ -15,6 +24,7 @@ _NETWORK_LATENCY_S = 5e-5
 _NCCL_SETUP_S = 1.0
 _BLOCK_BYTES_PER_S = 4e10
 _THREAD_BYTES_PER_S = 8e9
+_LOAD_S = 1e-6
 _GPU_FLOP_PER_S: dict[Dtype, float] = {
     "fp64": 3e13,
     "fp32": 3e13,
@@ -84,10 +94,12 @@ def _iteration_s(routed: RoutedOp) -> float:
     if isinstance(op, Gemm):
         rate = _GPU_FLOP_PER_S[op.dtype] if op.device.is_gpu else _THREAD_FLOP_PER_S
         return op.flop / rate + 1e-5
+    if isinstance(op, Chase):
+        return op.loads * _LOAD_S
     if routed.path in TRANSPORTS or not isinstance(op, Transfer):
         return op.size_bytes / _NETWORK_BYTES_PER_S[routed.path] + _NETWORK_LATENCY_S
     rate = _THREAD_BYTES_PER_S
     if op.device.is_gpu:
         rate = _GPU_BYTES_PER_S.get(routed.path, _GPU_HOST_BYTES_PER_S)
         rate = min(rate, op.blocks * _BLOCK_BYTES_PER_S if op.blocks else rate)
-    return op.size_bytes / rate + 1e-5
+    return (op.size_bytes / rate + 1e-5) * op.tuning.sub_iterations

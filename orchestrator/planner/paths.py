@@ -5,6 +5,7 @@ from dataclasses import replace
 from linkgauge.orchestrator.cluster import Cluster
 from linkgauge.orchestrator.roster import ISOLATION_REMEDY
 from linkgauge.workers.ops import (
+    Chase,
     Collective,
     Device,
     Executor,
@@ -30,6 +31,10 @@ def route(op: Op, cluster: Cluster) -> tuple[Op, Path]:
         if not op.device.is_gpu and op.dtype not in ("fp32", "fp64"):
             raise NoPath(f"BLAS has no {op.dtype} GEMM; on CPUs use fp32 or fp64")
         return op, "local"
+    if isinstance(op, Chase):
+        if not _on_one_host(op, cluster):
+            raise NoPath("a pointer chase stays within a node")
+        return op, _within_a_node(op.as_read, cluster)
     if isinstance(op, Transfer) and not op.network.transport and _on_one_host(op, cluster):
         return op, _within_a_node(op, cluster)
     transport = op.network.transport or _default_transport(op, cluster)

@@ -64,14 +64,23 @@ class PlannedStep:
 
 
 def plan_steps(tests: Iterable[Test], cluster: Cluster) -> Iterator[PlannedStep]:
-    """The steps of tests whose parameters are resolved."""
+    return (step for _, steps in plan_tests(tests, cluster) for step in steps)
+
+
+def plan_tests(
+    tests: Iterable[Test], cluster: Cluster
+) -> Iterator[tuple[Test, Iterator[PlannedStep]]]:
+    """Each test, whose parameters are resolved, with its steps."""
+
+    def steps(test: Test, identity: tuple[object, ...]) -> Iterator[PlannedStep]:
+        for number, step in enumerate(test.params.steps(cluster)):
+            yield plan_step(test, step, _step_id((*identity, number), step, cluster), cluster)
+
     repeats: Counter[tuple[str, str]] = Counter()
     for test in tests:
         key = (test.name, test.params_json)
         repeats[key] += 1
-        for number, step in enumerate(test.params.steps(cluster)):
-            identity = (test.pattern, *key, repeats[key], number)
-            yield plan_step(test, step, _step_id(identity, step, cluster), cluster)
+        yield test, steps(test, (test.pattern, *key, repeats[key]))
 
 
 def plan_retests(
@@ -118,6 +127,8 @@ def _route(step: Step, base_seed: int, cluster: Cluster) -> tuple[list[RoutedOp]
     skipped = []
     for index, op in enumerate(step.ops):
         try:
+            if index in step.refusals:
+                raise NoPath(step.refusals[index])
             # Far apart, because an op's sources take consecutive seeds.
             seed = (base_seed + index * 0x9E3779B1) % 2**32
             with_paths.append(RoutedOp(index, *route(op, cluster), seed))

@@ -9,7 +9,7 @@ from linkgauge.workers.ops import Device
 from linkgauge.workers.topology import allowed_cpus, numa_nodes
 
 if TYPE_CHECKING:
-    from linkgauge.workers.backends.cuda.backend import CudaBackend
+    from linkgauge.workers.backends.gpu.backend import GpuBackend
 
 
 class Backends:
@@ -22,18 +22,18 @@ class Backends:
         self._hosts = {
             node.index: CpuBackend(node, allowed_cpus(), len(nodes) > 1) for node in nodes
         }
-        self._gpus: dict[int, CudaBackend] = {}
+        self._gpus: dict[int, GpuBackend] = {}
         self.host = next(iter(self._hosts.values()))
 
     def __getitem__(self, device: Device) -> Backend:
         return self.gpu(device.index) if device.is_gpu else self._hosts[device.index]
 
-    def gpu(self, index: int) -> "CudaBackend":
+    def gpu(self, index: int) -> "GpuBackend":
         """The first use makes the GPU's context."""
         if index not in self._gpus:
-            from linkgauge.workers.backends.cuda.backend import CudaBackend
+            from linkgauge.workers.backends.gpu.backend import GpuBackend
 
-            self._gpus[index] = CudaBackend(self._gpu_ordinals[index])
+            self._gpus[index] = GpuBackend(self._gpu_ordinals[index])
         return self._gpus[index]
 
     def cpus(self, device: Device) -> Sequence[int]:

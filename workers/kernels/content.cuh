@@ -1,7 +1,6 @@
 // What buffers hold. content.py defines it, and computes the same words on the host.
 
-typedef unsigned int u32;
-typedef unsigned long long u64;
+#include "platform.cuh"
 
 constexpr int MAX_ENDS = 16;
 

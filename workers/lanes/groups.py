@@ -10,10 +10,10 @@ from itertools import pairwise, zip_longest
 from typing import Any
 
 from cupy.cuda import runtime
-from cupy_backends.cuda.libs import nccl
+from cupy_backends.gpu.libs import nccl
 
-from linkgauge.workers.backends.cuda.gate import Gate
-from linkgauge.workers.backends.cuda.gpu import CudaGpu
+from linkgauge.workers.backends.gpu.context import GpuContext
+from linkgauge.workers.backends.gpu.gate import Gate
 from linkgauge.workers.lanes.base import Recording, sleep_until
 from linkgauge.workers.lanes.jobs import Jobs
 
@@ -26,7 +26,7 @@ _GATED_PEERS = 256
 class Member:
     """One GPU of a communicator."""
 
-    gpu: CudaGpu
+    gpu: GpuContext
     stream: Any
     communicator: Any
 

@@ -14,8 +14,8 @@ from typing import Any
 
 from cupy.cuda import runtime
 
-from linkgauge.workers.backends.cuda.gate import Gate
-from linkgauge.workers.backends.cuda.gpu import CudaGpu
+from linkgauge.workers.backends.gpu.context import GpuContext
+from linkgauge.workers.backends.gpu.gate import Gate
 from linkgauge.workers.lanes.base import Recording, sleep_until
 from linkgauge.workers.lanes.jobs import Jobs
 
@@ -34,7 +34,7 @@ _IDLE_S = 2e-4
 
 @dataclass(frozen=True)
 class StreamLane:
-    gpu: CudaGpu
+    gpu: GpuContext
     stream: Any
     launch: Callable[[], object]
     """Queues one iteration on the stream, which is the current one."""

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from cupy.cuda import runtime
 
-from linkgauge.workers.backends.cuda.gpu import CudaGpu
+from linkgauge.workers.backends.gpu.context import GpuContext
 from linkgauge.workers.serving import WorkError
 
 _PORTABLE_AND_MAPPED = 3
@@ -31,10 +31,10 @@ class Gate:
         return Gate()
 
     @staticmethod
-    def load(gpu: CudaGpu) -> Any:
+    def load(gpu: GpuContext) -> Any:
         return gpu.kernel("gate.cu", "gate")
 
-    def queue(self, gpu: CudaGpu, stream: Any) -> None:
+    def queue(self, gpu: GpuContext, stream: Any) -> None:
         self._ticket += 1
         arguments = (self._address, self._ticket, self.timeout_s * 10**9)
         self.load(gpu)((1,), (1,), tuple(map(np.uint64, arguments)), stream=stream)

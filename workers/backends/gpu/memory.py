@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from cupy.cuda import runtime
 
-from linkgauge.workers.backends.cuda.gpu import NOTHING, CudaGpu
+from linkgauge.workers.backends.gpu.context import NOTHING, GpuContext
 from linkgauge.workers.content import POISON_BYTE, Content
 from linkgauge.workers.kernels import MAX_ENDS
 from linkgauge.workers.serving import WorkError
@@ -28,7 +28,7 @@ def content_argument(content: Content) -> object:
 
 class GpuBuffer:
     def __init__(
-        self, gpu: CudaGpu, address: int, size_bytes: int, free: Callable[[int], None]
+        self, gpu: GpuContext, address: int, size_bytes: int, free: Callable[[int], None]
     ) -> None:
         self.gpu = gpu
         self.address = address
@@ -36,7 +36,7 @@ class GpuBuffer:
         self._free = free
 
     @staticmethod
-    def allocate(gpu: CudaGpu, size_bytes: int, shared: bool) -> "GpuBuffer":
+    def allocate(gpu: GpuContext, size_bytes: int, shared: bool) -> "GpuBuffer":
         gpu.use()
         padding = -size_bytes % _IPC_GRANULE_BYTES if shared else 0
         try:
@@ -50,7 +50,7 @@ class GpuBuffer:
             ) from error
 
     @staticmethod
-    def attach(gpu: CudaGpu, handle: bytes, size_bytes: int) -> "GpuBuffer":
+    def attach(gpu: GpuContext, handle: bytes, size_bytes: int) -> "GpuBuffer":
         """Map another process's buffer for `gpu`, whichever GPU holds it."""
         gpu.use()
         address = runtime.ipcOpenMemHandle(handle)

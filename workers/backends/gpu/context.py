@@ -25,7 +25,7 @@ def _module(file: str, options: tuple[str, ...]) -> Any:
     return cupy.RawModule(code=kernels.source(file), options=options)
 
 
-class CudaGpu:
+class GpuContext:
     """Streams and events are kept between steps: making them is slow, and can block."""
 
     def __init__(self, ordinal: int) -> None:
@@ -41,8 +41,8 @@ class CudaGpu:
 
     @staticmethod
     @cache
-    def numbered(ordinal: int) -> "CudaGpu":
-        return CudaGpu(ordinal)
+    def numbered(ordinal: int) -> "GpuContext":
+        return GpuContext(ordinal)
 
     def use(self, stream: Any = None) -> None:
         """Make this GPU, and a stream of it, the calling thread's current ones."""
@@ -71,7 +71,7 @@ class CudaGpu:
         runtime.memcpy(ctypes.addressof(result), self._scratch, 8, runtime.memcpyDeviceToHost)
         return result.value
 
-    def reach(self, peer: "CudaGpu") -> None:
+    def reach(self, peer: "GpuContext") -> None:
         if peer.ordinal in self._peers:
             return
         self.use()

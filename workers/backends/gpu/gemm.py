@@ -1,0 +1,74 @@
+"""A GEMM on a GPU, by the vendor's BLAS library."""
+
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from functools import cached_property
+
+import cupy
+import numpy as np
+
+from linkgauge.workers.backends.base import GEMM_TOLERANCE, Work, gemm_fault
+from linkgauge.workers.backends.gpu.context import NOTHING, GpuContext
+from linkgauge.workers.backends.gpu.memory import GpuBuffer
+from linkgauge.workers.kernels import GEMM_ELEMENTS
+from linkgauge.workers.lanes.streams import StreamLane
+from linkgauge.workers.ops import ELEMENT_BYTES, Dtype, Gemm
+
+# cudaDataType and cublasComputeType_t. The 16-bit types accumulate in fp32, as in training.
+_CUBLAS_TYPES: dict[Dtype, tuple[int, int]] = {
+    "fp64": (1, 70),
+    "fp32": (0, 68),
+    "tf32": (0, 77),
+    "fp16": (2, 68),
+    "bf16": (14, 68),
+}
+_NOT_TRANSPOSED = 0
+_DEFAULT_ALGORITHM = -1
+
+
+class Blas:
+    def __init__(self, gpu: GpuContext, allocate: Callable[[int], GpuBuffer]) -> None:
+        self.gpu = gpu
+        self.allocate = allocate
+
+    def gemm(self, op: Gemm, seed: int, resources: ExitStack) -> Work:
+        a, b, c = (resources.enter_context(closing(self.allocate(size))) for _, size in op.buffers)
+        options = (f"-DELEMENT={GEMM_ELEMENTS[op.dtype]}",)
+        randomise = self.gpu.kernel("gemm.cu", "randomise", options)
+        for matrix, matrix_seed in ((a, seed), (b, seed ^ 0x5BD1E995)):
+            count = matrix.size_bytes // ELEMENT_BYTES[op.dtype]
+            address = np.uint64(matrix.address)
+            self.gpu.run(randomise, address, np.uint64(count), np.uint32(matrix_seed))
+        data_type, compute_type = _CUBLAS_TYPES[op.dtype]
+        scalars = np.array([1, 0], np.float64 if op.dtype == "fp64" else np.float32)
+        handle = self._cublas
+
+        def launch() -> None:
+            cupy.cuda.cublas.gemmEx(
+                *(handle, _NOT_TRANSPOSED, _NOT_TRANSPOSED, op.m, op.n, op.k),
+                *(scalars.ctypes.data, a.address, data_type, op.m, b.address, data_type, op.k),
+                *(scalars.ctypes.data + scalars.itemsize, c.address, data_type, op.m),
+                *(compute_type, _DEFAULT_ALGORITHM),
+            )
+
+        def verify() -> str | None:
+            wrong = self.gpu.reduce(
+                self.gpu.kernel("gemm.cu", "find_wrong", options),
+                *map(np.uint64, (a.address, b.address, c.address, op.m, op.n, op.k)),
+                np.float64(GEMM_TOLERANCE[op.dtype]),
+                initial=NOTHING,
+            )
+            return None if wrong == NOTHING else gemm_fault(op, wrong % op.m, wrong // op.m)
+
+        # cuBLAS loads its kernel at the first call, which must not be behind a gate.
+        stream = resources.enter_context(self.gpu.stream())
+        self.gpu.use(stream)
+        launch()
+        stream.synchronize()
+        c.poison()
+        return Work(StreamLane(self.gpu, stream, launch), verify)
+
+    @cached_property
+    def _cublas(self) -> int:
+        self.gpu.use()
+        return int(cupy.cuda.cublas.create())
