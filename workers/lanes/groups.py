@@ -10,7 +10,7 @@ from itertools import pairwise, zip_longest
 from typing import Any
 
 from cupy.cuda import runtime
-from cupy_backends.gpu.libs import nccl
+from cupy_backends.cuda.libs import nccl
 
 from linkgauge.workers.backends.gpu.context import GpuContext
 from linkgauge.workers.backends.gpu.gate import Gate

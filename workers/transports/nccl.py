@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-from cupy_backends.gpu.libs import nccl
+from cupy_backends.cuda.libs import nccl
 
 from linkgauge.workers.lanes.groups import GroupLane, Member
 from linkgauge.workers.ops import Collective, Device, PingPong, RoutedOp, Team, Transfer

@@ -55,7 +55,7 @@ def find_gpus() -> Found:
         first_line = str(error).strip().partition("\n")[0]
         return Found(problem=f"CuPy cannot use the GPUs ({first_line}): {remedy}")
     with suppress(ImportError):
-        from cupy_backends.gpu.libs import nccl
+        from cupy_backends.cuda.libs import nccl
 
         code = nccl.get_version()
         versions["nccl"] = f"{code // 10000}.{code // 100 % 100}.{code % 100}"
