@@ -1,4 +1,4 @@
-// Makes the inputs of a GEMM and checks its result; cuBLAS does the multiplying.
+// Makes the inputs of a GEMM and checks its result; cuBLAS or hipBLAS does the multiplying.
 // Compiled for one element type: ELEMENT is Fp64, Fp32, Fp16 or Bf16. Matrices are column-major.
 
 #include "content.cuh"
@@ -15,6 +15,13 @@ struct Fp32 {
     __device__ double get() const { return value; }
 };
 
+#ifdef __HIP__
+struct Fp16 {
+    _Float16 value;
+    __device__ void set(float x) { value = _Float16(x); }
+    __device__ double get() const { return float(value); }
+};
+#else
 struct Fp16 {
     unsigned short bits;
     __device__ void set(float x) { asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x)); }
@@ -24,6 +31,7 @@ struct Fp16 {
         return x;
     }
 };
+#endif
 
 struct Bf16 {
     unsigned short bits;

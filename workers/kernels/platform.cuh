@@ -1,17 +1,50 @@
 // What differs between NVIDIA's compiler and AMD's.
+//
+// Streaming loads and stores keep the data from evicting itself. Element is uint4, u32 or a byte.
+// now_ticks is a clock that all SMs or CUs share, and that does not follow their frequency.
 
 typedef unsigned int u32;
 typedef unsigned long long u64;
 
-// Streaming loads and stores keep the data from evicting itself. Element is uint4, u32 or a byte.
+#ifdef __HIP__
+
+// The builtins take Clang's own vectors, and HIP's uint4 is a struct.
+typedef u32 NativeUint4 __attribute__((ext_vector_type(4)));
+
+template <typename Element>
+__device__ __forceinline__ Element load_streaming(const Element* from) {
+    return __builtin_nontemporal_load(from);
+}
+template <>
+__device__ __forceinline__ uint4 load_streaming(const uint4* from) {
+    const NativeUint4 value = __builtin_nontemporal_load((const NativeUint4*)from);
+    return make_uint4(value.x, value.y, value.z, value.w);
+}
+template <typename Element>
+__device__ __forceinline__ void store_streaming(Element* to, Element value) {
+    __builtin_nontemporal_store(value, to);
+}
+template <>
+__device__ __forceinline__ void store_streaming(uint4* to, uint4 value) {
+    const NativeUint4 native = {value.x, value.y, value.z, value.w};
+    __builtin_nontemporal_store(native, (NativeUint4*)to);
+}
+
+// Its rate depends on the GPU, and the HIP runtime tells it.
+__device__ __forceinline__ u64 now_ticks() { return wall_clock64(); }
+
+#else
+
 template <typename Element>
 __device__ __forceinline__ Element load_streaming(const Element* from) { return __ldcs(from); }
 template <typename Element>
 __device__ __forceinline__ void store_streaming(Element* to, Element value) { __stcs(to, value); }
 
-// A clock that all SMs share, and that does not follow their frequency.
+// Nanoseconds.
 __device__ __forceinline__ u64 now_ticks() {
     u64 time;
     asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
     return time;
 }
+
+#endif

@@ -1,0 +1,203 @@
+"""The calls of AMD's HIP runtime that CuPy lacks. Each acts on the thread's current GPU.
+
+CuPy's `hostRegister` and `hostUnregister` always fail on ROCm: use `pin` and `unpin`. Setting a
+kernel's `max_dynamic_shared_size_bytes` fails too, and is not needed there.
+"""
+
+import ctypes
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from ctypes import byref, c_int, c_size_t, c_uint, c_uint32, c_void_p
+from dataclasses import dataclass
+from functools import cache
+from importlib import import_module
+
+from linkgauge.workers.backends.gpu.memory_policy import allocating_on
+from linkgauge.workers.serving import WorkError
+from linkgauge.workers.tuning import MemoryKind
+
+_PORTABLE_AND_MAPPED = 0x3
+_COHERENT = 0x40000000
+_NUMA_USER = 0x20000000
+_REGISTER_COARSE_GRAINED = 0x8
+
+PIN_FLAGS = _PORTABLE_AND_MAPPED | _REGISTER_COARSE_GRAINED
+"""For plain host memory, which a GPU may cache until its kernel ends."""
+
+SIGNAL_FLAGS = _PORTABLE_AND_MAPPED | _COHERENT
+"""For host memory that changes under a running kernel."""
+
+_GPU_FLAGS: dict[MemoryKind, int] = {"fine": 0x1, "uncached": 0x3}
+_HOST_FLAGS: dict[MemoryKind, int] = {
+    "fine": _COHERENT,
+    "noncoherent": 0x80000000,
+    "uncached": 0x10000000,
+}
+
+_CU_COUNT = 63
+_WALL_CLOCK_KHZ = 10017
+_XGMI = 4
+_NO_DEVICE = 100
+
+
+@dataclass(frozen=True)
+class MaskedStream:
+    """For `cupy.cuda.Stream.from_external`. It waits for the null stream, and that for it."""
+
+    handle: int
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.handle
+
+
+class HipRuntime:
+    def __init__(self, library: ctypes.CDLL) -> None:
+        self._library = library
+        library.hipGetErrorName.restype = ctypes.c_char_p
+
+    def allocate(self, size_bytes: int, kind: MemoryKind) -> int:
+        address = c_void_p()
+        self._call(
+            "hipExtMallocWithFlags",
+            *(byref(address), c_size_t(size_bytes), c_uint(_GPU_FLAGS[kind])),
+            to=f"allocate {size_bytes:,} bytes of {kind} GPU memory",
+        )
+        return address.value or 0
+
+    def free(self, address: int) -> None:
+        self._call("hipFree", c_void_p(address), to="free GPU memory")
+
+    def allocate_host(self, size_bytes: int, kind: MemoryKind, numa_node: int | None) -> int:
+        """Pinned, and at the same address on every GPU. With no node, HIP takes the nearest."""
+        flags = _PORTABLE_AND_MAPPED | _HOST_FLAGS[kind] | (0 if numa_node is None else _NUMA_USER)
+        address = c_void_p()
+        with nullcontext() if numa_node is None else allocating_on(numa_node):
+            self._call(
+                "hipHostMalloc",
+                *(byref(address), c_size_t(size_bytes), c_uint(flags)),
+                to=f"allocate {size_bytes:,} bytes of {kind} host memory",
+            )
+        return address.value or 0
+
+    def free_host(self, address: int) -> None:
+        self._call("hipHostFree", c_void_p(address), to="free host memory")
+
+    def pin(self, address: int, size_bytes: int, flags: int = PIN_FLAGS) -> None:
+        """A GPU may find it at another address: ask `device_address`."""
+        self._call(
+            "hipHostRegister",
+            *(c_void_p(address), c_size_t(size_bytes), c_uint(flags)),
+            to=f"pin {size_bytes:,} bytes of host memory",
+        )
+
+    def unpin(self, address: int) -> None:
+        self._call("hipHostUnregister", c_void_p(address), to="unpin host memory")
+
+    def device_address(self, address: int) -> int:
+        mapped = c_void_p()
+        arguments = (byref(mapped), c_void_p(address), c_uint(0))
+        self._call("hipHostGetDevicePointer", *arguments, to="map pinned host memory")
+        return mapped.value or 0
+
+    @contextmanager
+    def masked_stream(self, cus: Sequence[int]) -> Iterator[MaskedStream]:
+        """A stream whose kernels run on these CUs only."""
+        ordinal = self._current()
+        count = self._attribute(_CU_COUNT, ordinal, "CU count")
+        # HIP would drop the CUs that do not exist, and may take an empty mask for all of them.
+        if not cus or not all(0 <= cu < count for cu in cus):
+            raise WorkError(
+                f"cu_mask {list(cus)} does not fit GPU {ordinal}, which has CUs 0-{count - 1}"
+            )
+        mask = (c_uint32 * -(-count // 32))()
+        for cu in cus:
+            mask[cu // 32] |= 1 << cu % 32
+        stream = c_void_p()
+        arguments = (byref(stream), c_uint32(len(mask)), mask)
+        self._call("hipExtStreamCreateWithCUMask", *arguments, to="make a stream with a CU mask")
+        try:
+            yield MaskedStream(stream.value or 0)
+        finally:
+            self._call("hipStreamDestroy", stream, to="destroy a stream")
+
+    def clock_hz(self, ordinal: int) -> int:
+        """The rate of the kernels' `now_ticks`."""
+        if (rate_khz := self._attribute(_WALL_CLOCK_KHZ, ordinal, "clock rate")) <= 0:
+            raise WorkError(f"HIP gives no wall clock rate for GPU {ordinal}; update its driver")
+        return 1000 * rate_khz
+
+    def version(self) -> tuple[int, int, int]:
+        code = c_int()
+        self._call("hipRuntimeGetVersion", byref(code), to="read HIP's version")
+        return code.value // 10**7, code.value // 10**5 % 100, code.value % 10**5
+
+    def gpu_count(self) -> int:
+        count = c_int()
+        if (status := self._library.hipGetDeviceCount(byref(count))) == _NO_DEVICE:
+            return 0
+        self._check(status, "hipGetDeviceCount", "count the GPUs")
+        return count.value
+
+    def serial(self, ordinal: int) -> bytes:
+        """What HIP calls a UUID: 16 hexadecimal digits, on the GPUs that have one."""
+        raw = ctypes.create_string_buffer(16)
+        self._call("hipDeviceGetUuid", raw, ordinal, to=f"read the UUID of GPU {ordinal}")
+        return raw.raw
+
+    def pci_address(self, ordinal: int) -> str:
+        text = ctypes.create_string_buffer(32)
+        self._call("hipDeviceGetPCIBusId", text, len(text), ordinal, to=f"locate GPU {ordinal}")
+        return text.value.decode().lower()
+
+    def free_bytes(self, ordinal: int) -> int:
+        free, total, to = c_size_t(), c_size_t(), f"read the free memory of GPU {ordinal}"
+        before = self._current()
+        self._call("hipSetDevice", ordinal, to=to)
+        try:
+            self._call("hipMemGetInfo", byref(free), byref(total), to=to)
+        finally:
+            self._call("hipSetDevice", before, to=to)
+        return free.value
+
+    def can_reach(self, ordinal: int, peer: int) -> bool:
+        answer = c_int()
+        self._call("hipDeviceCanAccessPeer", byref(answer), ordinal, peer, to="ask for peer access")
+        return bool(answer.value)
+
+    def xgmi_hops(self, ordinal: int, peer: int) -> int | None:
+        """None if the link is of another kind, or if there is none."""
+        kind, hops = c_uint32(), c_uint32()
+        if self._library.hipExtGetLinkTypeAndHopCount(ordinal, peer, byref(kind), byref(hops)):
+            self._library.hipGetLastError()
+            return None
+        return hops.value if kind.value == _XGMI else None
+
+    def _current(self) -> int:
+        ordinal = c_int()
+        self._call("hipGetDevice", byref(ordinal), to="find the current GPU")
+        return ordinal.value
+
+    def _attribute(self, attribute: int, ordinal: int, name: str) -> int:
+        value = c_int()
+        arguments = (byref(value), attribute, ordinal)
+        self._call("hipDeviceGetAttribute", *arguments, to=f"read the {name} of GPU {ordinal}")
+        return value.value
+
+    def _call(self, function: str, *arguments: object, to: str) -> None:
+        self._check(getattr(self._library, function)(*arguments), function, to)
+
+    def _check(self, status: int, function: str, to: str) -> None:
+        if status:
+            self._library.hipGetLastError()  # or the next library to ask takes it for its own
+            name = self._library.hipGetErrorName(status).decode()
+            raise WorkError(f"cannot {to}: {function} gave {name}")
+
+
+def linked_by(module: str) -> ctypes.CDLL:
+    """The symbols of an extension module's libraries, so that no second copy of one is loaded."""
+    return ctypes.CDLL(import_module(module).__file__)
+
+
+@cache
+def runtime() -> HipRuntime:
+    return HipRuntime(linked_by("cupy_backends.cuda.api.runtime"))
