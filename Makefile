@@ -2,9 +2,10 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-# The CuPy extra that matches the NVIDIA driver, if there is a GPU.
+# The CuPy extra that matches the NVIDIA driver, or else ROCm, if there is a GPU.
 CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Z ]* Version: *\([0-9]*\).*/\1/p' | head -n 1)
-GPU_EXTRA := $(if $(CUDA),$(if $(filter 12,$(CUDA)),cuda12,cuda13))
+ROCM := $(and $(wildcard /dev/kfd),$(shell command -v hipcc || ls -d /opt/rocm 2>/dev/null))
+GPU_EXTRA := $(if $(CUDA),$(if $(filter 12,$(CUDA)),cuda12,cuda13),$(if $(ROCM),rocm))
 comma := ,
 extras = $(if $(strip $1$(GPU_EXTRA)),[$1$(if $(and $1,$(GPU_EXTRA)),$(comma))$(GPU_EXTRA)])
 

@@ -1,5 +1,6 @@
 """Turns what the ranks found into a cluster, and says what is odd about it."""
 
+import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -11,7 +12,7 @@ from linkgauge.workers.inventory import Gpu, Inventory, MpiSupport, NumaNode
 ISOLATION_REMEDY = (
     "Let every rank see all of its node's GPUs: under Slurm, use --gpus-per-node with "
     "--gpu-bind=none in place of --gpus-per-task; under Ray, set "
-    "RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES=1"
+    "RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES=1, with HIP for CUDA on AMD GPUs"
 )
 _HOSTS_NAMED = 6
 
@@ -93,6 +94,8 @@ def _host_warnings(ranks: Sequence[Rank], most_gpus: int) -> Iterator[str]:
             yield f"ranks cannot see each other's GPUs, so peer access is lost. {ISOLATION_REMEDY}"
         if owned and not rank.gpus:
             yield "some ranks have no GPU. To share one, list it once for each, as in --gpus 0,0"
+        if any(gpu.is_amd for gpu in rank.gpus) and os.environ.get("HSA_ENABLE_SDMA") == "0":
+            yield "HSA_ENABLE_SDMA=0 has kernels do the dma executor's copies. Unset it"
         for gpu in rank.gpus:
             node = rank.numa_nodes.get(gpu.numa_node) if gpu.numa_node is not None else None
             if gpu.numa_node is not None and not (node and node.cpus):

@@ -32,6 +32,8 @@ def lacks(marker):
         probe = "import cupy; assert cupy.cuda.runtime.getDeviceCount()"
         found = subprocess.run([sys.executable, "-c", probe], capture_output=True, check=False)
         return found.returncode != 0
+    if marker == "hipcc":
+        return not all(map(shutil.which, ("hipcc", "hipconfig", "cc")))
     if marker == "mpi":
         return not (shutil.which("mpiexec") and importlib.util.find_spec("mpi4py"))
     if marker == "slurm":
@@ -40,7 +42,7 @@ def lacks(marker):
 
 
 def pytest_runtest_setup(item):
-    for marker in ("gpu", "mpi", "ray", "slurm"):
+    for marker in ("gpu", "hipcc", "mpi", "ray", "slurm"):
         if item.get_closest_marker(marker) and lacks(marker):
             if marker != "gpu" and os.environ.get("CI"):
                 pytest.fail(f"CI must have {marker}")

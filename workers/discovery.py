@@ -8,7 +8,8 @@ from importlib.metadata import version
 import psutil
 
 from linkgauge import __version__
-from linkgauge.workers.backends.gpu.discovery import Found, find_gpus
+from linkgauge.workers.backends.gpu import amd, nvidia
+from linkgauge.workers.backends.gpu.discovery import Found
 from linkgauge.workers.inventory import Inventory
 from linkgauge.workers.topology import (
     allowed_cpus,
@@ -17,6 +18,14 @@ from linkgauge.workers.topology import (
     interfaces,
     numa_nodes,
 )
+
+
+def find_gpus() -> Found:
+    """One CuPy serves one vendor, so at most one search finds any."""
+    if (first := nvidia.find_gpus()).gpus:
+        return first
+    second = amd.find_gpus()
+    return first if first.problem and not second.gpus else second
 
 
 def discover(use_gpus: bool) -> Inventory:

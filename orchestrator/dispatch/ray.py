@@ -6,6 +6,7 @@ import re
 import signal
 import socket
 import threading
+from collections.abc import Mapping
 from contextlib import ExitStack
 from typing import Any
 
@@ -19,7 +20,7 @@ from linkgauge.workers.inventory import MpiSupport
 _START_TIMEOUT_S = 120.0
 _CONNECT_TIMEOUT_S = 20.0
 _GRACE_S = 5.0
-_VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
+_VISIBLE_GPUS = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")
 
 
 class RayAgent:
@@ -29,7 +30,7 @@ class RayAgent:
         self._agent = Agent(environment)
 
     def gpu_environment(self) -> dict[str, str]:
-        return {name: value for name, value in os.environ.items() if name == _VISIBLE_GPUS}
+        return {name: value for name, value in os.environ.items() if name in _VISIBLE_GPUS}
 
     def exchange(self, frame: bytes) -> bytes:
         self._agent.submit(frame)
@@ -114,6 +115,9 @@ class RayDispatcher:
         options: dict[str, Any] = {"address": address}
         is_private = address in ("", "local")
         _check_reachable(address)
+        for name, value in amd_settings(os.environ).items():
+            os.environ[name] = value
+            self._cleanup.callback(os.environ.pop, name, None)
         if is_private:
             options = {
                 "address": "local",
@@ -173,6 +177,17 @@ class RayDispatcher:
                     f"Ray cannot start a rank on {host}. Is linkgauge installed there? {error}"
                 ) from None
         return views
+
+
+def amd_settings(environment: Mapping[str, str]) -> dict[str, str]:
+    """Ray refuses ROCR_VISIBLE_DEVICES, which Slurm sets, unless HIP's variable is set too.
+
+    That one counts within the GPUs that the first leaves.
+    """
+    if "ROCR_VISIBLE_DEVICES" not in environment or "HIP_VISIBLE_DEVICES" in environment:
+        return {}
+    count = len(re.findall(r"[^,]+", environment["ROCR_VISIBLE_DEVICES"]))
+    return {"HIP_VISIBLE_DEVICES": ",".join(map(str, range(count)))}
 
 
 def _check_reachable(address: str) -> None:

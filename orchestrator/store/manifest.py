@@ -16,7 +16,10 @@ from linkgauge.orchestrator.store.schema import FORMAT_VERSION
 Manifest = dict[str, Any]
 
 # Only variables that change what is measured, and none that looks like a secret.
-_RECORDED = re.compile(r"(CUDA|CUPY|CUBLAS|NCCL|UCX|FI|OMP|OPENBLAS|MKL|MPIR_CVAR|MPICH|I_MPI)_")
+_RECORDED = re.compile(
+    r"(CUDA|CUPY|CUBLAS|NCCL|UCX|FI|OMP|OPENBLAS|MKL|MPIR_CVAR|MPICH|I_MPI"
+    r"|HIP|HSA|ROCR|ROC|RCCL|ROCBLAS|HIPBLASLT|GPU_MAX|GPU_FORCE|AMD_SERIALIZE)_"
+)
 _SECRET = re.compile(r"TOKEN|SECRET|PASS|KEY|AUTH|CRED|COOKIE", re.IGNORECASE)
 _SLURM = {
     "job_id": "SLURM_JOB_ID",

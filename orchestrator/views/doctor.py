@@ -35,7 +35,7 @@ def print_doctor(cluster: Cluster, sampling: Sampling | None, out: Console) -> N
     if rank.gpus:
         _print_gpus(rank, out)
     elif not inventory.gpu_problem:
-        say(out, "No NVIDIA GPU was found, so plans run on CPU threads and host memory.")
+        say(out, "No NVIDIA or AMD GPU was found, so plans run on CPU threads and host memory.")
     for warning in roster.warnings(cluster):
         say(out, f"warning: {warning}", "yellow")
     out.print()
@@ -48,17 +48,26 @@ def print_doctor(cluster: Cluster, sampling: Sampling | None, out: Console) -> N
 
 def _print_gpus(rank: Rank, out: Console) -> None:
     for index, gpu in enumerate(rank.gpus):
-        say(out, f"G{index}: {gpu.model}, {gpu.uuid}", "bold")
+        say(out, f"G{index}: {gpu.model} ({gpu.architecture}), {gpu.uuid}", "bold")
         node = "unknown" if gpu.numa_node is None else gpu.numa_node
+        units, cache = ("CUs", "cache") if gpu.is_amd else ("SMs", "L2")
         say(
             out,
-            f"  {gpu.sm_count} SMs, {_size(gpu.memory_bytes)} ({_size(gpu.free_bytes)} free), "
-            f"L2 {_size(gpu.cache_bytes)}, PCI {gpu.pci_address}, NUMA node {node}",
+            f"  {gpu.sm_count} {units}, {_size(gpu.memory_bytes)} ({_size(gpu.free_bytes)} free), "
+            f"{cache} {_size(gpu.cache_bytes)}, PCI {gpu.pci_address}, NUMA node {node}",
         )
         say(out, f"  PCIe: {_pcie(gpu)}")
         peers = [f"G{i}" for i, peer in enumerate(rank.gpus) if peer.uuid in gpu.peers]
         if len(rank.gpus) > 1:
             say(out, f"  peer access: {' '.join(peers) or 'none'}")
+        hops = dict(gpu.xgmi_hops)
+        links = [
+            f"G{i} ({counted(hops[peer.uuid], 'hop')})"
+            for i, peer in enumerate(rank.gpus)
+            if peer.uuid in hops
+        ]
+        if links:
+            say(out, f"  XGMI: {', '.join(links)}")
 
 
 def _pcie(gpu: Gpu) -> str:
@@ -76,7 +85,9 @@ def _pcie(gpu: Gpu) -> str:
 def _software(rank: Rank) -> Iterator[Sequence[str]]:
     yield from rank.inventory.versions.items()
     if rank.gpus and "nccl" not in rank.inventory.versions:
-        yield "nccl", 'no; for GPU memory between nodes, pip install ".[cuda13]" or ".[cuda12]"'
+        cuda_remedy = 'pip install ".[cuda13]" or ".[cuda12]"'
+        remedy = "install ROCm's rccl package" if rank.gpus[0].is_amd else cuda_remedy
+        yield "nccl", f"no; for GPU memory between nodes, {remedy}"
     for package, extra in (("mpi4py", "mpi"), ("ray", "ray")):
         try:
             yield package, metadata.version(package)

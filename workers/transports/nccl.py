@@ -1,4 +1,4 @@
-"""GPU memory over NCCL."""
+"""GPU memory over NCCL, or over RCCL, which CuPy offers under the same name."""
 
 from collections.abc import Callable, Mapping
 from functools import partial

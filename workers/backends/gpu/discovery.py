@@ -1,17 +1,9 @@
-"""Finds the GPUs that this process can use, without making a context on any."""
+"""What a search for one vendor's GPUs finds. It makes no context on any of them."""
 
-import ctypes
-import uuid
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-import pynvml
-
 from linkgauge.workers.inventory import Gpu
-from linkgauge.workers.pci import numa_node_of, pcie_chain
-
-_NO_DEVICE = 100
-_STUB_LIBRARY = 34
 
 
 @dataclass(frozen=True)
@@ -21,79 +13,19 @@ class Found:
     versions: dict[str, str] = field(default_factory=dict)
 
 
-def find_gpus() -> Found:
-    try:
-        driver = ctypes.CDLL("libcuda.so.1")
-    except OSError:
-        return Found()
-    status = driver.cuInit(0)
-    if status in (_NO_DEVICE, _STUB_LIBRARY):
-        return Found()
-    if status:
-        name = ctypes.c_char_p()
-        driver.cuGetErrorName(status, ctypes.byref(name))
-        cause = name.value.decode() if name.value else f"error {status}"
-        return Found(problem=f"the NVIDIA driver does not start ({cause}); see nvidia-smi")
-    number = ctypes.c_int()
-    driver.cuDriverGetVersion(ctypes.byref(number))
-    major, minor = number.value // 1000, number.value % 1000 // 10
-    remedy = f'in linkgauge\'s source folder, run pip install ".[cuda{min(major, 13)}]"'
-    try:
-        import cupy
-    except ImportError as error:
-        cause = "is not installed" if error.name == "cupy" else "does not load"
-        return Found(problem=f"there is an NVIDIA GPU, but CuPy {cause}: {remedy}")
-    versions = {"cuda_driver": f"{major}.{minor}", "cupy": cupy.__version__}
-    with suppress(pynvml.NVMLError):
-        pynvml.nvmlInit()
-        versions["nvidia_driver"] = pynvml.nvmlSystemGetDriverVersion()
-    try:
-        versions["nvrtc"] = "{}.{}".format(*cupy.cuda.nvrtc.getVersion())
-        uuids = [_uuid(driver, ordinal) for ordinal in range(cupy.cuda.runtime.getDeviceCount())]
-        gpus = tuple(_describe(ordinal, uuids) for ordinal in range(len(uuids)))
-    except (RuntimeError, ImportError, OSError) as error:
-        first_line = str(error).strip().partition("\n")[0]
-        return Found(problem=f"CuPy cannot use the GPUs ({first_line}): {remedy}")
+def install_remedy(extra: str) -> str:
+    return f'in linkgauge\'s source folder, run pip install ".[{extra}]"'
+
+
+def first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0]
+
+
+def nccl_version() -> dict[str, str]:
+    """Empty without the library. RCCL goes by NCCL's name and numbers."""
     with suppress(ImportError):
         from cupy_backends.cuda.libs import nccl
 
         code = nccl.get_version()
-        versions["nccl"] = f"{code // 10000}.{code // 100 % 100}.{code % 100}"
-    return Found(gpus, versions=versions)
-
-
-def _uuid(driver: ctypes.CDLL, ordinal: int) -> str:
-    """From the driver, because CuPy cuts a UUID short at its first zero byte."""
-    device, raw = ctypes.c_int(), ctypes.create_string_buffer(16)
-    status = driver.cuDeviceGet(ctypes.byref(device), ordinal)
-    if status := status or driver.cuDeviceGetUuid_v2(raw, device):
-        raise RuntimeError(f"GPU {ordinal} gives no UUID: driver error {status}")
-    return f"GPU-{uuid.UUID(bytes=raw.raw)}"
-
-
-def _describe(ordinal: int, uuids: list[str]) -> Gpu:
-    from cupy.cuda import runtime
-
-    properties = runtime.getDeviceProperties(ordinal)
-    address = runtime.deviceGetPCIBusId(ordinal).lower()
-    free_bytes = properties["totalGlobalMem"]
-    with suppress(pynvml.NVMLError):
-        handle = pynvml.nvmlDeviceGetHandleByUUID(uuids[ordinal])
-        free_bytes = pynvml.nvmlDeviceGetMemoryInfo(handle).free
-    return Gpu(
-        ordinal=ordinal,
-        uuid=uuids[ordinal],
-        pci_address=address,
-        model=properties["name"].decode(),
-        memory_bytes=properties["totalGlobalMem"],
-        free_bytes=free_bytes,
-        cache_bytes=properties["l2CacheSize"],
-        sm_count=properties["multiProcessorCount"],
-        numa_node=numa_node_of(address),
-        peers=tuple(
-            peer_uuid
-            for peer, peer_uuid in enumerate(uuids)
-            if peer != ordinal and runtime.deviceCanAccessPeer(ordinal, peer)
-        ),
-        pcie_chain=pcie_chain(address),
-    )
+        return {"nccl": f"{code // 10000}.{code // 100 % 100}.{code % 100}"}
+    return {}

@@ -8,7 +8,9 @@ import cupy
 import numpy as np
 
 from linkgauge.workers.backends.base import GEMM_TOLERANCE, Work, gemm_fault
+from linkgauge.workers.backends.gpu import hip
 from linkgauge.workers.backends.gpu.context import NOTHING, GpuContext
+from linkgauge.workers.backends.gpu.hipblas import HipBlas
 from linkgauge.workers.backends.gpu.memory import GpuBuffer
 from linkgauge.workers.kernels import GEMM_ELEMENTS
 from linkgauge.workers.lanes.streams import StreamLane
@@ -39,17 +41,6 @@ class Blas:
             count = matrix.size_bytes // ELEMENT_BYTES[op.dtype]
             address = np.uint64(matrix.address)
             self.gpu.run(randomise, address, np.uint64(count), np.uint32(matrix_seed))
-        data_type, compute_type = _CUBLAS_TYPES[op.dtype]
-        scalars = np.array([1, 0], np.float64 if op.dtype == "fp64" else np.float32)
-        handle = self._cublas
-
-        def launch() -> None:
-            cupy.cuda.cublas.gemmEx(
-                *(handle, _NOT_TRANSPOSED, _NOT_TRANSPOSED, op.m, op.n, op.k),
-                *(scalars.ctypes.data, a.address, data_type, op.m, b.address, data_type, op.k),
-                *(scalars.ctypes.data + scalars.itemsize, c.address, data_type, op.m),
-                *(compute_type, _DEFAULT_ALGORITHM),
-            )
 
         def verify() -> str | None:
             wrong = self.gpu.reduce(
@@ -60,13 +51,38 @@ class Blas:
             )
             return None if wrong == NOTHING else gemm_fault(op, wrong % op.m, wrong // op.m)
 
-        # cuBLAS loads its kernel at the first call, which must not be behind a gate.
         stream = resources.enter_context(self.gpu.stream())
+        if cupy.cuda.runtime.is_hip:
+            launch = self._hipblas.product(op, a.address, b.address, c.address, stream.ptr)
+        else:
+            launch = self._cublas_product(op, a.address, b.address, c.address)
+        # The library loads its kernel at the first call, which must not be behind a gate.
         self.gpu.use(stream)
         launch()
         stream.synchronize()
         c.poison()
         return Work(StreamLane(self.gpu, stream, launch), verify)
+
+    def _cublas_product(self, op: Gemm, a: int, b: int, c: int) -> Callable[[], None]:
+        """What queues C = A B on the current stream."""
+        data_type, compute_type = _CUBLAS_TYPES[op.dtype]
+        scalars = np.array([1, 0], np.float64 if op.dtype == "fp64" else np.float32)
+        handle = self._cublas
+
+        def launch() -> None:
+            cupy.cuda.cublas.gemmEx(
+                *(handle, _NOT_TRANSPOSED, _NOT_TRANSPOSED, op.m, op.n, op.k),
+                *(scalars.ctypes.data, a, data_type, op.m, b, data_type, op.k),
+                *(scalars.ctypes.data + scalars.itemsize, c, data_type, op.m),
+                *(compute_type, _DEFAULT_ALGORITHM),
+            )
+
+        return launch
+
+    @cached_property
+    def _hipblas(self) -> HipBlas:
+        self.gpu.use()
+        return HipBlas(hip.linked_by("cupy_backends.cuda.libs.cublas"))
 
     @cached_property
     def _cublas(self) -> int:

@@ -22,7 +22,7 @@ _NUMA_USER = 0x20000000
 _REGISTER_COARSE_GRAINED = 0x8
 
 PIN_FLAGS = _PORTABLE_AND_MAPPED | _REGISTER_COARSE_GRAINED
-"""For plain host memory, which a GPU may cache until its kernel ends."""
+"""For plain host memory. HIP 7 accepts the wish for coarse grain, but pins it fine-grained."""
 
 SIGNAL_FLAGS = _PORTABLE_AND_MAPPED | _COHERENT
 """For host memory that changes under a running kernel."""

@@ -1,0 +1,51 @@
+"""hipBLAS, called directly: CuPy's wrapper ends the process when it is given bf16."""
+
+import ctypes
+from collections.abc import Callable
+from ctypes import byref, c_double, c_float, c_void_p
+
+from linkgauge.workers.ops import Dtype, Gemm
+from linkgauge.workers.serving import WorkError
+
+# hipDataType and hipblasComputeType_t. The 16-bit types accumulate in fp32, as in training.
+_TYPES: dict[Dtype, tuple[int, int]] = {
+    "fp64": (1, 7),
+    "fp32": (0, 2),
+    "fp16": (2, 2),
+    "bf16": (14, 2),
+}
+_NOT_TRANSPOSED = 111
+_DEFAULT_ALGORITHM = 160
+
+
+class HipBlas:
+    """For the GPU that is current when it is made."""
+
+    def __init__(self, library: ctypes.CDLL) -> None:
+        self._library = library
+        library.hipblasStatusToString.restype = ctypes.c_char_p
+        self._handle = c_void_p()
+        self._call("hipblasCreate", byref(self._handle))
+
+    def product(self, op: Gemm, a: int, b: int, c: int, stream: int) -> Callable[[], None]:
+        """What queues C = A B on the stream."""
+        if op.dtype not in _TYPES:
+            raise WorkError(f"hipBLAS has no {op.dtype} GEMM for {op.device}: use fp32 or bf16")
+        data_type, compute_type = _TYPES[op.dtype]
+        scalar = c_double if op.dtype == "fp64" else c_float
+        arguments = (
+            *(self._handle, _NOT_TRANSPOSED, _NOT_TRANSPOSED, op.m, op.n, op.k),
+            *(byref(scalar(1)), c_void_p(a), data_type, op.m, c_void_p(b), data_type, op.k),
+            *(byref(scalar(0)), c_void_p(c), data_type, op.m, compute_type, _DEFAULT_ALGORITHM),
+        )
+
+        def launch() -> None:
+            self._call("hipblasSetStream", self._handle, c_void_p(stream))
+            self._call("hipblasGemmEx", *arguments)
+
+        return launch
+
+    def _call(self, function: str, *arguments: object) -> None:
+        if status := getattr(self._library, function)(*arguments):
+            name = self._library.hipblasStatusToString(status).decode()
+            raise WorkError(f"cannot run the GEMM: {function} gave {name}")

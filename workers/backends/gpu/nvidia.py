@@ -1,0 +1,92 @@
+"""Finds the NVIDIA GPUs that this process can use."""
+
+import ctypes
+import uuid
+from contextlib import suppress
+
+import pynvml
+
+from linkgauge.workers.backends.gpu.discovery import Found, first_line, install_remedy, nccl_version
+from linkgauge.workers.inventory import Gpu
+from linkgauge.workers.pci import numa_node_of, pcie_chain
+
+_NO_DEVICE = 100
+_STUB_LIBRARY = 34
+
+
+def find_gpus() -> Found:
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return Found()
+    status = driver.cuInit(0)
+    if status in (_NO_DEVICE, _STUB_LIBRARY):
+        return Found()
+    if status:
+        name = ctypes.c_char_p()
+        driver.cuGetErrorName(status, ctypes.byref(name))
+        cause = name.value.decode() if name.value else f"error {status}"
+        return Found(problem=f"the NVIDIA driver does not start ({cause}); see nvidia-smi")
+    number = ctypes.c_int()
+    driver.cuDriverGetVersion(ctypes.byref(number))
+    major, minor = number.value // 1000, number.value % 1000 // 10
+    remedy = install_remedy(f"cuda{min(major, 13)}")
+    try:
+        import cupy
+    except ImportError as error:
+        cause = "is not installed" if error.name == "cupy" else "does not load"
+        return Found(problem=f"there is an NVIDIA GPU, but CuPy {cause}: {remedy}")
+    if cupy.cuda.runtime.is_hip:
+        cause = "this CuPy is for ROCm: uninstall it"
+        return Found(problem=f"there is an NVIDIA GPU, but {cause}, and {remedy}")
+    versions = {"cuda_driver": f"{major}.{minor}", "cupy": cupy.__version__}
+    with suppress(pynvml.NVMLError):
+        pynvml.nvmlInit()
+        versions["nvidia_driver"] = pynvml.nvmlSystemGetDriverVersion()
+    try:
+        versions["nvrtc"] = "{}.{}".format(*cupy.cuda.nvrtc.getVersion())
+        uuids = [_uuid(driver, ordinal) for ordinal in range(cupy.cuda.runtime.getDeviceCount())]
+        gpus = tuple(_describe(ordinal, uuids) for ordinal in range(len(uuids)))
+    except (RuntimeError, ImportError, OSError) as error:
+        return Found(problem=f"CuPy cannot use the GPUs ({first_line(error)}): {remedy}")
+    return Found(gpus, versions=versions | nccl_version())
+
+
+def _uuid(driver: ctypes.CDLL, ordinal: int) -> str:
+    """From the driver, because CuPy cuts a UUID short at its first zero byte."""
+    device, raw = ctypes.c_int(), ctypes.create_string_buffer(16)
+    status = driver.cuDeviceGet(ctypes.byref(device), ordinal)
+    if status := status or driver.cuDeviceGetUuid_v2(raw, device):
+        raise RuntimeError(f"GPU {ordinal} gives no UUID: driver error {status}")
+    return f"GPU-{uuid.UUID(bytes=raw.raw)}"
+
+
+def _describe(ordinal: int, uuids: list[str]) -> Gpu:
+    from cupy.cuda import runtime
+
+    properties = runtime.getDeviceProperties(ordinal)
+    address = runtime.deviceGetPCIBusId(ordinal).lower()
+    free_bytes = properties["totalGlobalMem"]
+    with suppress(pynvml.NVMLError):
+        handle = pynvml.nvmlDeviceGetHandleByUUID(uuids[ordinal])
+        free_bytes = pynvml.nvmlDeviceGetMemoryInfo(handle).free
+    return Gpu(
+        ordinal=ordinal,
+        uuid=uuids[ordinal],
+        pci_address=address,
+        model=properties["name"].decode(),
+        memory_bytes=properties["totalGlobalMem"],
+        free_bytes=free_bytes,
+        cache_bytes=properties["l2CacheSize"],
+        sm_count=properties["multiProcessorCount"],
+        numa_node=numa_node_of(address),
+        peers=tuple(
+            peer_uuid
+            for peer, peer_uuid in enumerate(uuids)
+            if peer != ordinal and runtime.deviceCanAccessPeer(ordinal, peer)
+        ),
+        pcie_chain=pcie_chain(address),
+        architecture=f"sm_{properties['major']}{properties['minor']}",
+        wave_size=properties["warpSize"],
+        shared_bytes=properties["sharedMemPerBlockOptin"],
+    )
