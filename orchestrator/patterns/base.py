@@ -47,6 +47,16 @@ class Misfit(Exception):
         self.path = path
 
 
+class ModelLimits(Model):
+    """The least that the links of one model of GPU must carry."""
+
+    model: fields.Text | None = None
+    """Starts a word of the GPU's name. None stands for every GPU."""
+    host_gb_per_s: fields.PositiveNumber | None = None
+    host_both_ways_gb_per_s: fields.PositiveNumber | None = None
+    peer_gb_per_s: fields.PositiveNumber | None = None
+
+
 class Expect(Model):
     """Limits that `check` applies to each op of a test."""
 
@@ -56,6 +66,7 @@ class Expect(Model):
     max_latency: fields.PositiveSeconds | None = None
     max_slowdown: fields.PositiveNumber | None = None
     gpus_per_host: Annotated[int, between(0, 1024)] | None = None
+    by_model: Annotated[tuple[ModelLimits, ...], BeforeValidator(fields.as_list), ListValued] = ()
 
 
 class Params(Model):
