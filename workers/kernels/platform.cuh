@@ -10,25 +10,31 @@ typedef unsigned long long u64;
 
 // The builtins take Clang's own vectors, and HIP's uint4 is a struct.
 typedef u32 NativeUint4 __attribute__((ext_vector_type(4)));
+// Without this, a pointer that was read from memory gets the slower flat instructions.
+#define GLOBAL_MEMORY __attribute__((address_space(1)))
 
 template <typename Element>
 __device__ __forceinline__ Element load_streaming(const Element* from) {
-    return __builtin_nontemporal_load(from);
+    return __builtin_nontemporal_load((const GLOBAL_MEMORY Element*)from);
 }
 template <>
 __device__ __forceinline__ uint4 load_streaming(const uint4* from) {
-    const NativeUint4 value = __builtin_nontemporal_load((const NativeUint4*)from);
+    const NativeUint4 value = __builtin_nontemporal_load((const GLOBAL_MEMORY NativeUint4*)from);
     return make_uint4(value.x, value.y, value.z, value.w);
 }
 template <typename Element>
 __device__ __forceinline__ void store_streaming(Element* to, Element value) {
-    __builtin_nontemporal_store(value, to);
+    __builtin_nontemporal_store(value, (GLOBAL_MEMORY Element*)to);
 }
 template <>
 __device__ __forceinline__ void store_streaming(uint4* to, uint4 value) {
     const NativeUint4 native = {value.x, value.y, value.z, value.w};
-    __builtin_nontemporal_store(native, (NativeUint4*)to);
+    __builtin_nontemporal_store(native, (GLOBAL_MEMORY NativeUint4*)to);
 }
+
+// Hides where an offset came from. Otherwise the compiler keeps a running address for every buffer
+// and unrolled load, until they spill; or, if all threads share it, loads through the scalar cache.
+__device__ __forceinline__ void keep_per_thread(u64& offset) { asm volatile("" : "+v"(offset)); }
 
 // Its rate depends on the GPU, and the HIP runtime tells it.
 __device__ __forceinline__ u64 now_ticks() { return wall_clock64(); }
@@ -39,6 +45,8 @@ template <typename Element>
 __device__ __forceinline__ Element load_streaming(const Element* from) { return __ldcs(from); }
 template <typename Element>
 __device__ __forceinline__ void store_streaming(Element* to, Element value) { __stcs(to, value); }
+
+__device__ __forceinline__ void keep_per_thread(u64&) {}
 
 // Nanoseconds.
 __device__ __forceinline__ u64 now_ticks() {
