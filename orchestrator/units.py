@@ -66,10 +66,10 @@ def format_size(size_bytes: int) -> str:
 
 
 def format_seconds(seconds: float) -> str:
-    for unit, scale in (("h", 3600), ("min", 60), ("s", 1), ("ms", 1e-3)):
-        if seconds >= scale:
+    for unit, scale in (("h", 3600), ("min", 60), ("s", 1), ("ms", 1e-3), ("us", 1e-6)):
+        if seconds >= scale * 0.9995:  # or the next unit would round up to 1e+03
             return f"{seconds / scale:.3g} {unit}"
-    return f"{seconds * 1e6:.3g} us"
+    return f"{seconds * 1e9:.3g} ns" if seconds else "0 s"
 
 
 def counted(count: int, noun: str) -> str:

@@ -1,7 +1,7 @@
 """What each link should do, judged from its like. docs/check.md gives the reasoning."""
 
 import math
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import NormalDist, median
 from typing import TypeVar
@@ -13,7 +13,10 @@ K = TypeVar("K", bound=Hashable)
 _PATTERNS_WITHOUT_SHARED_LINKS = ("survey", "latency", "ring")
 """Under the others' loads a link's rate says more about its rivals than about itself."""
 
-_PATTERNS_THAT_TREAT_GPUS_ALIKE = ("all_to_all", "survey")
+_PATTERNS_THAT_TREAT_GPUS_ALIKE = ("all_to_all", "survey", "p2p", "healthcheck")
+_PATTERNS_THAT_VARY_THEIR_OPS = ("scaling", "schmoo", "sweep")
+"""Their ops are judged together, or one slow GPU would be a finding for each count or size."""
+
 _DISQUALIFYING_FLAGS = {"shared_gpu", "oversubscribed", "fits_in_cache"}
 LEAST_HOSTS = 3
 _LEAST_GPUS = 4
@@ -49,15 +52,23 @@ class Comparison:
 
 def comparisons(pattern: str, links: Iterable[Link]) -> Iterator[Comparison]:
     """One test's links, in sets that can be judged together."""
+    links = list(links)
+    if pattern == "sweep":
+        # Which of several chance rivals wins a link differs from one healthy node to the next.
+        by_step = grouped(links, lambda link: (link.step, link.src.host))
+        links = [own[0] for own in by_step.values() if len(own) == 1]
+    loads = _loads(links)
     usable = with_retests([link for link in links if _DISQUALIFYING_FLAGS.isdisjoint(link.flags)])
-    for (crosses, _), alike in grouped(usable, lambda link: (link.crosses, link.likeness)).items():
+    is_pooled = pattern in _PATTERNS_THAT_VARY_THEIR_OPS
+    sets = grouped(usable, lambda link: (link.crosses, link.path if is_pooled else link.likeness))
+    for (crosses, _), alike in sets.items():
         if crosses:
             # NCCL sends and receives in one kernel, so a delay travels all the way round a ring.
             is_coupled = pattern == "ring" and alike[0].path == "nccl"
             is_judged = pattern in _PATTERNS_WITHOUT_SHARED_LINKS and not is_coupled
             if is_judged and (between := _between_hosts(alike)):
                 yield between
-        elif with_twins := _against_other_hosts(alike):
+        elif with_twins := _against_other_hosts(alike, loads):
             yield with_twins
         elif pattern in _PATTERNS_THAT_TREAT_GPUS_ALIKE:
             for own in grouped(alike, lambda link: link.src.host).values():
@@ -116,12 +127,24 @@ def _between_hosts(links: Sequence[Link]) -> Comparison | None:
     return comparison
 
 
-def _against_other_hosts(links: Sequence[Link]) -> Comparison | None:
-    """Each op inside a node, against the same op in nodes that ran as many."""
-    twins: dict[tuple[int, int, int], list[Link]] = {}
-    for (step, _), own in grouped(links, lambda link: (link.step, link.src.host)).items():
+def _loads(links: Iterable[Link]) -> dict[tuple[int, str], int]:
+    """By step and host, a number that is the same where the same ops ran inside the node."""
+    inside = (link for link in links if not link.crosses)
+    numbers: dict[tuple[tuple[str, str], ...], int] = {}
+    return {
+        key: numbers.setdefault(tuple((link.likeness, link.place) for link in own), len(numbers))
+        for key, own in grouped(inside, lambda link: (link.step, link.src.host)).items()
+    }
+
+
+def _against_other_hosts(
+    links: Sequence[Link], loads: Mapping[tuple[int, str], int]
+) -> Comparison | None:
+    """Each op inside a node, against the same op in nodes that ran the same beside it."""
+    twins: dict[tuple[int, int, int, int], list[Link]] = {}
+    for (step, host), own in grouped(links, lambda link: (link.step, link.src.host)).items():
         for position, link in enumerate(own):
-            twins.setdefault((step, len(own), position), []).append(link)
+            twins.setdefault((step, loads[step, host], len(own), position), []).append(link)
     judged = []
     deviations: list[float] = []
     for group in twins.values():

@@ -1,6 +1,7 @@
 """Measurements as links of a graph."""
 
 import math
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from sys import intern
@@ -43,6 +44,7 @@ COMPUTE = Quantity("tflop_per_s", "TFLOP/s")
 
 # A collective is left out: every link takes part in each of its figures.
 _JUDGED = {"transfer": BANDWIDTH, "pingpong": LATENCY, "chase": LATENCY, "gemm": COMPUTE}
+_RANK = re.compile(r"R\d+")
 _LIKENESS = (
     "op",
     "path",
@@ -72,6 +74,8 @@ class Link:
     kind: int
     """Healthy links may differ between kinds: rails, or within and across NUMA nodes."""
     path: str
+    place: str = ""
+    """Inside a node: its devices without their ranks, and which of them share a NUMA node."""
     expected: float = 0.0
     retest: float | None = None
     """Its rate when it was run again, alone."""
@@ -110,7 +114,15 @@ def link_of(row: Row, quantity: Quantity, hardware: Mapping[End, Row]) -> Link:
         error=deviation / math.sqrt(row["iterations"]),
         kind=int(is_across) if is_inside else row.get("rail") or 0,
         path=intern(row["path"]),
+        place=_place(row, hardware) if is_inside else "",
     )
+
+
+def _place(row: Row, hardware: Mapping[End, Row]) -> str:
+    devices = (row[f"{role}_device"] for role in ("src", "executor", "dst"))
+    # An executor can be on a third host only in an op that was skipped.
+    nodes = [hardware[End(row["src_host"], device)]["numa_node"] for device in devices]
+    return intern(f"{_RANK.sub('', row['description'])} {[nodes.index(node) for node in nodes]}")
 
 
 def links_of(rows: Iterable[Row], hardware: Mapping[End, Row]) -> Iterator[Link]:

@@ -5,6 +5,7 @@ from linkgauge.orchestrator.check.baselines import LEAST_HOSTS
 from linkgauge.orchestrator.check.findings import Finding, Verdict, host_list
 from linkgauge.orchestrator.check.limits import check_limits
 from linkgauge.orchestrator.check.links import by_end, links_of
+from linkgauge.orchestrator.check.models import check_models
 from linkgauge.orchestrator.check.slow import check_slowness
 from linkgauge.orchestrator.check.statuses import check_statuses
 from linkgauge.orchestrator.store.reader import Run
@@ -21,6 +22,7 @@ def check(run: Run) -> Verdict:
         title = f"{test['name']} {test['sweep']}".strip()
         check_slowness(title, test["pattern"], links_of(rows, by_device), verdict)
         check_limits(title, test["params"], rows, by_device, verdict)
+        check_models(title, test["pattern"], test["params"], rows, by_device, verdict)
         check_statuses(title, rows, verdict)
     wanted = [(test["params"]["expect"] or {}).get("gpus_per_host") or 0 for test in tests]
     hardware.check_gpu_counts(devices, max(wanted), verdict)
@@ -36,8 +38,8 @@ def _say_what_is_unknown(run: Run, verdict: Verdict) -> None:
     elif not verdict.compared:
         verdict.notes.append(
             "There is too little data to tell whether anything is slow. That takes a survey of "
-            f"{LEAST_HOSTS} hosts or more, one test on as many like hosts, an all_to_all of 4 GPUs "
-            "or more, or expect: limits."
+            f"{LEAST_HOSTS} hosts or more, one test on as many like hosts, an all_to_all or p2p of "
+            "4 GPUs or more, or expect: limits."
         )
     if skipped := run.statuses["skipped"]:
         verdict.notes.append(f"{counted(skipped, 'op')} did not run; linkgauge show says why.")

@@ -138,11 +138,13 @@ class Sweep(NodeByNode):
 
 
 def _can_run(triple: _Triple, cluster: Cluster) -> bool:
-    ends = [end for end, _ in (*triple.sources, *triple.destinations)]
-    if len(ends) < (2 if triple.executor == "dma" else 1):
-        return False
-    gpus = [cluster.gpu(end) for end in ends if end.is_gpu]
+    ends = (*triple.sources, *triple.destinations)
+    gpus = [cluster.gpu(end) for end, _ in ends if end.is_gpu]
     if triple.executor == "cpu":
-        return not gpus
+        return bool(ends) and not gpus
+    if triple.executor == "dma" and (len(ends) < 2 or not gpus):
+        return False
+    if triple.executor == "kernel" and (not ends or any(kind == "unpinned" for _, kind in ends)):
+        return False
     own = cluster.gpu(triple.device)
     return all(gpu.uuid == own.uuid or gpu.uuid in own.peers for gpu in gpus)

@@ -63,9 +63,12 @@ def _heading(rows: Sequence[Row]) -> str:
     def distinct(column: str) -> list[Any]:
         return list(dict.fromkeys(row[column] for row in moved if row[column] is not None))
 
-    moved = [row for row in rows if row["op"] != "gemm"]
+    moved = [row for row in rows if row["op"] != "gemm" and row["status"] != "skipped"]
+    sizes = distinct("size_bytes")
     facts = [
-        "/".join(map(format_size, distinct("size_bytes")[:4])),
+        f"{format_size(min(sizes))} to {format_size(max(sizes))}"
+        if sizes[4:]
+        else "/".join(map(format_size, sizes)),
         "/".join(distinct("mode") + distinct("collective")),
         "by " + "/".join(distinct("executor")),
         "over " + "/".join(distinct("path")) if distinct("path") else "",

@@ -1,0 +1,133 @@
+"""Applies `expect: {by_model: ...}`: limits on the links of a GPU, by its model."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from linkgauge.orchestrator.check.baselines import Comparison, grouped
+from linkgauge.orchestrator.check.blame import Hub, blame
+from linkgauge.orchestrator.check.findings import Finding, Verdict, host_list, in_order
+from linkgauge.orchestrator.check.links import BANDWIDTH, End, Link, Row, link_of
+from linkgauge.orchestrator.check.slow import name_of
+from linkgauge.orchestrator.units import counted
+
+_ONE_WAY, _BOTH_WAYS, _PEER = "host_gb_per_s", "host_both_ways_gb_per_s", "peer_gb_per_s"
+_MOST_FINDINGS = 20
+
+
+def check_models(
+    title: str,
+    pattern: str,
+    params: Mapping[str, Any],
+    rows: Sequence[Row],
+    hardware: Mapping[End, Row],
+    verdict: Verdict,
+) -> None:
+    traffic = params.get("traffic") or params
+    expect = params.get("expect") or traffic.get("expect") or {}
+    entries = expect.get("by_model") or (traffic.get("expect") or {}).get("by_model") or []
+    if not entries and (pattern != "healthcheck" or expect.get("min_gb_per_s")):
+        return
+    # With the other direction unmeasured, a rate is neither that of one way nor that of both.
+    measured = [] if traffic.get("reverse") == "background" else list(_measured(rows, hardware))
+    if entries and not measured:
+        message = f"{title}: nothing was measured that by_model applies to."
+        verdict.findings.append(Finding("limit", message, title))
+    judged: dict[str, list[Link]] = {}
+    unjudged: dict[str, set[End]] = {}
+    for key, gpu, link in measured:
+        model = hardware[gpu]["model"]
+        link.expected = _limit(entries, model, key)
+        if not link.expected:
+            unjudged.setdefault(f'by_model has no {key} for "{model}"', set()).add(gpu)
+        elif doubt := _doubt(key, link):
+            unjudged.setdefault(f"{key} cannot be applied, because {doubt}", set()).add(gpu)
+        else:
+            judged.setdefault(key, []).append(link)
+    for why, gpus in unjudged.items():
+        where = f"{counted(len(gpus), 'GPU')} of {host_list(gpu.host for gpu in gpus)}"
+        verdict.notes.append(f"{title}: not judged on {where}: {why}.")
+    for key, links in judged.items():
+        verdict.compared += len(links)
+        verdict.findings += _bounded(title, key, links)
+
+
+def _limit(entries: Sequence[Mapping[str, Any]], model: str, key: str) -> float:
+    """That of the first entry that names the model and has one, or 0."""
+    for entry in entries:
+        if entry[key] and re.search(rf"(?<!\w){re.escape(entry['model'] or '')}", model, re.I):
+            return float(entry[key])
+    return 0.0
+
+
+def _doubt(key: str, link: Link) -> str | None:
+    if key == _BOTH_WAYS and "not_overlapped" in link.flags:
+        return "the two directions did not run together"
+    return "one GPU stood for several" if key == _PEER and "shared_gpu" in link.flags else None
+
+
+def _measured(rows: Sequence[Row], hardware: Mapping[End, Row]) -> Iterator[tuple[str, End, Link]]:
+    """Yield (limit's key, GPU, link). All that crosses a GPU's host link in a step is one link."""
+    to_host: dict[tuple[int, End], list[Row]] = {}
+    for row in rows:
+        src, dst = (End(row[f"{end}_host"], row[f"{end}_device"]) for end in ("src", "dst"))
+        is_inside = row["op"] == "transfer" and src.host == dst.host and src != dst
+        if not is_inside or row["condition"] == "concurrent":
+            continue
+        if src.is_gpu != dst.is_gpu:
+            to_host.setdefault((row["step_index"], src if src.is_gpu else dst), []).append(row)
+        elif src.is_gpu and row["gb_per_s"]:
+            yield _PEER, src, link_of(row, BANDWIDTH, hardware)
+    for (_, gpu), own in to_host.items():
+        if all(row["gb_per_s"] for row in own):
+            links = [link_of(row, BANDWIDTH, hardware) for row in own]
+            whole = replace(
+                links[0],
+                rate=sum(link.rate for link in links),
+                flags=tuple(flag for link in links for flag in link.flags),
+            )
+            yield _BOTH_WAYS if len({k.src.is_gpu for k in links}) > 1 else _ONE_WAY, gpu, whole
+
+
+def _bounded(title: str, key: str, links: Sequence[Link]) -> list[Finding]:
+    by_host = grouped(links, lambda link: link.src.host)
+    findings = [finding for own in by_host.values() for finding in _findings(title, key, own)]
+    if rest := findings[_MOST_FINDINGS:]:
+        hosts = tuple(in_order(host for finding in rest for host in finding.hosts))
+        message = f"{title}: {key} was missed {len(rest):,} more times, on {host_list(hosts)}."
+        findings[_MOST_FINDINGS:] = [Finding("limit", message, title, hosts, hosts)]
+    # If most hosts miss a limit, draining them is not the answer.
+    if len(by_host) > 1 and 2 * len({h for f in findings for h in f.hosts}) > len(by_host):
+        return [replace(finding, bad_hosts=()) for finding in findings]
+    return findings
+
+
+def _findings(title: str, key: str, links: Sequence[Link]) -> Iterator[Finding]:
+    """Of one host."""
+    host = links[0].src.host
+
+    def finding(name: str, devices: tuple[str, ...], missed: Sequence[Link]) -> Finding:
+        worst = max(missed, key=lambda link: link.deficit)
+        rate, limit = worst.rate, worst.expected
+        message = (
+            f"{title}: {name} missed {key}: {BANDWIDTH.text(rate)} against "
+            f"{BANDWIDTH.text(limit)} expected."
+        )
+        return Finding(
+            "limit", message, title, (host,), (host,), devices, None, rate, limit, "GB/s"
+        )
+
+    if key == _PEER:
+        for culprit in blame(Comparison(links, noise=0, least_tolerance=0)):
+            first = culprit.links[0]
+            devices: tuple[str, ...] = (first.src.device, first.dst.device)
+            if isinstance(culprit.what, Hub):
+                devices = (culprit.what.gpu,) if culprit.what.gpu else ()
+            yield finding(name_of(culprit), devices, culprit.links)
+        return
+    missed = (link for link in links if link.deficit > 0)
+    for gpu, own in grouped(missed, lambda link: link.src if link.src.is_gpu else link.dst).items():
+        ways = " and ".join(dict.fromkeys("to" if link.src.is_gpu else "from" for link in own))
+        how = f", {ways} host memory," if key == _ONE_WAY else ""
+        yield finding(f"GPU {gpu.device} of {host}{how}", (gpu.device,), own)

@@ -1,0 +1,36 @@
+"""The matrices and tables of one test, in the form that suits its pattern."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from rich.table import Table
+
+from linkgauge.orchestrator.views.tables import counts, fabric, lists, matrices
+from linkgauge.orchestrator.views.tables.cells import Row
+
+__all__ = ["Row", "tables_of"]
+
+_VIEWS: dict[str, Callable[[Sequence[Row]], Iterator[Table | str]]] = {
+    "all_to_all": matrices.matrices,
+    "remote_write": matrices.subsets,
+    "parallel_copy": matrices.subsets,
+    "p2p": matrices.pairs,
+    "pointer_chase": matrices.pairs,
+    "star": matrices.stars,
+    "healthcheck": matrices.health,
+    "scaling": counts.scaling,
+    "schmoo": counts.schmoo,
+    "sweep": lists.sets,
+    "gemm_interference": lists.interference,
+    "survey": fabric.between_nodes,
+    "latency": fabric.latencies,
+    "collective": fabric.collectives,
+}
+
+
+def tables_of(rows: Sequence[Row]) -> Iterator[Table | str]:
+    retests = [row for row in rows if row["condition"] == "retest"]
+    rows = [row for row in rows if row["condition"] != "retest"]
+    yield from _VIEWS.get(rows[0]["pattern"], lists.listing)(rows)
+    if retests:
+        yield "Retested alone:"
+        yield from lists.listing(retests)

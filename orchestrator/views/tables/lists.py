@@ -1,0 +1,104 @@
+"""Tables with a line for each op, or for each set of ops."""
+
+from collections.abc import Iterator, Sequence
+
+from rich.table import Table
+
+from linkgauge.orchestrator.units import counted, format_seconds, format_size
+from linkgauge.orchestrator.views.tables.cells import (
+    MOST_LINES,
+    SLOWEST_SHOWN,
+    Row,
+    cell,
+    hosts_of,
+    rate_sum,
+    split,
+    totals,
+    unit,
+)
+from linkgauge.orchestrator.views.terminal import number, table
+
+
+def listing(rows: Sequence[Row]) -> Iterator[Table | str]:
+    if len(rows) > MOST_LINES:
+        yield from digest(rows)
+        return
+    yield _op_table(rows)
+    if len(rows) > 1 and len(split(rows, "step_id")) == 1:
+        yield totals(rows)
+
+
+def digest(rows: Sequence[Row]) -> Iterator[Table | str]:
+    """For more ops than a screen holds."""
+    good = [row for row in rows if row["seconds"]]
+    good.sort(key=lambda row: row["gb_per_s"] or -row["seconds"])
+    if good:
+        worst, middle, best = (cell(good[position]) for position in (0, len(good) // 2, -1))
+        yield (
+            f"{counted(len(good), 'op')}: slowest {worst}, median {middle}, fastest {best} "
+            f"{unit(rows)}. The slowest:"
+        )
+        yield _op_table(good[:SLOWEST_SHOWN])
+
+
+def _op_table(rows: Sequence[Row]) -> Table:
+    lines = (
+        [
+            row["description"],
+            hosts_of(row),
+            row["path"] or "-",
+            format_size(row["size_bytes"]),
+            "-" if row["seconds"] is None else format_seconds(row["seconds"]),
+            cell(row),
+        ]
+        for row in rows
+    )
+    return table(["op", "host", "path", "size", "time", unit(rows)], lines, left=(0, 1, 2))
+
+
+def interference(rows: Sequence[Row]) -> Iterator[Table | str]:
+    """Each op under the other, beside the same op alone."""
+    alone: dict[tuple[int, str], Row] = {}
+    lines = []
+    for row in rows:
+        key = (row["op_index"], row["description"])
+        if row["condition"] == "alone":
+            alone[key] = row
+        elif key in alone:
+            slowdown = "-" if row["slowdown"] is None else f"{row['slowdown']:.2f}"
+            share = "-" if row["overlap"] is None else f"{row['overlap']:.0%}"
+            cells = [row["description"], _rate(alone[key]), _rate(row), slowdown, share]
+            lines.append((row["slowdown"] or 0, cells))
+    if len(lines) > MOST_LINES:
+        yield f"{counted(len(lines), 'op')}; those that slow down most:"
+        lines = sorted(lines, reverse=True)[:SLOWEST_SHOWN]
+    yield table(["op", "alone", "concurrent", "slowdown", "overlap"], (cells for _, cells in lines))
+
+
+def _rate(row: Row) -> str:
+    if row["status"] != "ok":
+        return str(row["status"])
+    if row["op"] == "gemm":
+        return f"{number(row['tflop_per_s'])} TFLOP/s"
+    return f"{cell(row)} {unit([row])}"
+
+
+def sets(rows: Sequence[Row]) -> Iterator[Table | str]:
+    """A line for each set that a node ran, with its slowest transfer."""
+    found = [
+        (position, own)
+        for position, step in enumerate(split(rows, "step_id"), start=1)
+        for own in split(step, "src_host")
+    ]
+    if len(found) == len(rows):
+        yield from listing(rows)
+        return
+    entries = [(n, own, min(own, key=lambda row: row["gb_per_s"] or 0)) for n, own in found]
+    if len(entries) > MOST_LINES:
+        yield f"{counted(len(entries), 'set')}; those with the slowest transfers:"
+        entries = sorted(entries, key=lambda entry: entry[2]["gb_per_s"] or 0)[:SLOWEST_SHOWN]
+    lines = (
+        [str(n), row["src_host"], str(len(own)), rate_sum(own), row["description"], cell(row)]
+        for n, own, row in entries
+    )
+    yield table(["set", "host", "transfers", "sum GB/s", "slowest", "GB/s"], lines, left=(1, 4))
