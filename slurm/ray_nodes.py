@@ -15,6 +15,7 @@ import threading
 import time
 
 from linkgauge.orchestrator.dispatch import private_ray
+from linkgauge.orchestrator.dispatch.ray import amd_settings
 from linkgauge.workers.topology import interfaces
 
 _JOIN_TIMEOUT_S = 300
@@ -51,6 +52,7 @@ def start() -> int:
         stopped.set()
 
     threading.Thread(target=watch_input, daemon=True).start()
+    os.environ.update(amd_settings(os.environ))
     with private_ray.private_environment(os.environ["RAY_AUTH_TOKEN"]) as folder:
         options.append(f"--temp-dir={folder}")
         if head == _own_address():

@@ -12,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from linkgauge.workers.backends import Backends
+from linkgauge.workers.backends.cpu import numa
 from linkgauge.workers.backends.cpu.memory import HostBuffer
 from linkgauge.workers.content import ROW_WORDS, Content
 from linkgauge.workers.lanes.base import Recording
@@ -92,7 +93,7 @@ def test_a_gemm_has_random_inputs_and_is_checked(dtype):
 
 def test_memory_is_bound_to_its_numa_node():
     buffer = HostBuffer.allocate(MIB, shared=False)
-    if not buffer.bind(0):
+    if not numa.bind(buffer.address, MIB, 0):
         pytest.skip("mbind is not permitted here")
     maps = Path("/proc/self/numa_maps").read_text()
     assert re.search(rf"^{buffer.address:x} bind:0\b", maps, re.MULTILINE)

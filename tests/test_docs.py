@@ -41,7 +41,7 @@ def test_every_link_leads_somewhere():
 
 def test_every_key_column_flag_and_metric_is_described():
     keys = {key for model in PATTERNS.values() for key in model.model_fields}
-    assert missing([*keys, *PATTERNS, *built_in_plans()], "plans", "patterns") == []
+    assert missing([*keys, *PATTERNS, *built_in_plans()], "plans", "patterns", "engine") == []
     assert missing(Expect.model_fields, "check") == []
     columns = [name for schema in SCHEMAS.values() for name in schema.names]
     assert missing([*columns, *FLAGS, *METRICS], "results") == []

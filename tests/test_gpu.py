@@ -3,12 +3,15 @@
 import ctypes
 import subprocess
 from contextlib import ExitStack, closing
+from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
 
 from linkgauge.workers.content import Content
-from linkgauge.workers.ops import Device, Gemm, Transfer
+from linkgauge.workers.ops import Chase, Device, Gemm, Transfer
+from linkgauge.workers.tuning import KernelTuning, Tuning
 from tests.support import GIB, MIB
 
 pytestmark = pytest.mark.gpu
@@ -48,7 +51,9 @@ def flip(buffer, offset):
 
 def run_once(work):
     work.lane.gpu.use(work.lane.stream)
-    work.lane.launch()
+    if work.lane.shared:
+        work.lane.shared.load()
+    work.lane.iterate()
     work.lane.stream.synchronize()
 
 
@@ -103,6 +108,136 @@ def test_a_kernel_sums_its_sources_into_every_destination(backend, resources):
     a, b, c, first, second = (download(buffer).view(np.float32) for buffer in buffers)
     assert np.array_equal(first, a + b + c)
     assert np.array_equal(second, first)
+
+
+KERNELS = {
+    "default": KernelTuning(),
+    "bulk": KernelTuning(method="bulk"),
+    "single-stream": KernelTuning(single_stream=True, block_order="random"),
+    "contiguous": KernelTuning(partition="contiguous", unroll=3, shared_bytes=100_000),
+    "contiguous-bulk": KernelTuning(partition="contiguous", method="bulk", single_stream=True),
+    **{
+        order: KernelTuning(block_size=96, unroll=5, wave_order=order)
+        for order in ("uwc", "ucw", "wcu", "cuw", "cwu")
+    },
+}
+
+
+@pytest.mark.parametrize("name", KERNELS)
+def test_every_kernel_moves_odd_sizes_at_odd_offsets_and_no_more(backend, name):
+    kernel = KERNELS[name]
+    ends = [(1, 2)] if kernel.method else [(1, 1), (1, 0), (0, 1), (2, 1)]
+    cases = [(1, 3, 1), (12, 4, None), (4099, 0, 200), (7 * MIB + 20, 20, 3), (MIB + 5, 7, None)]
+    for (sources, destinations), (size, offset, blocks) in product(ends, cases):
+        if sources > 1 and (size % 4 or offset % 4):
+            continue
+        content, tuning = Content.of(size, sources), Tuning(offset, b"", 2, kernel)
+        op = Transfer((G0,) * sources, "kernel", G0, (G0,) * destinations, size, blocks)
+        with ExitStack() as resources:
+            # Sources end with their data, so that compute-sanitizer sees any read beyond it.
+            wholes = [allocate(backend, resources, offset + size) for _ in range(sources)]
+            wholes += [allocate(backend, resources, offset + size + 64) for _ in op.destinations]
+            views = [whole.view(offset, size) for whole in wholes]
+            for position, whole in enumerate(wholes):
+                whole.poison()
+                if position < sources:
+                    views[position].fill(content.source(position))
+            op = replace(op, tuning=tuning)
+            work = backend.transfer(op, views[:sources], views[sources:], content, resources)
+            run_once(work)
+            expected = np.concatenate([piece.copy() for _, piece in content.rows(size)])
+            for whole, view in zip(wholes[sources:], views[sources:], strict=True):
+                written = download(whole)
+                assert np.array_equal(written[offset : offset + size], expected), (op, size)
+                assert {*written[:offset], *written[offset + size :]} == {0xFF}, (op, size)
+                assert view.first_mismatch(content) is None
+            assert destinations or work.verify() is None, (op, size)
+
+
+@pytest.mark.parametrize("fill", [b"\xff", b"\x01\x02\x03", bytes(range(63))])
+def test_a_fill_repeats_through_a_source(backend, resources, fill):
+    buffer = allocate(backend, resources, 1001)
+    buffer.fill(Content.of(1, 1, fill))
+    assert download(buffer).tobytes() == (fill * 1001)[:1001]
+
+
+def test_a_chase_notices_a_broken_chain(backend, resources):
+    chain = allocate(backend, resources, MIB)
+    work = backend.chase(Chase(G0, G0, MIB, 128, 1000), chain, resources)
+    assert download(chain).view(np.uint64)[::16].tolist() == [*range(128, MIB, 128), 0]
+    run_once(work)
+    assert work.verify() is None
+    flip(chain, 1500 * 128 + 1)
+    run_once(work)
+    assert "ended at byte offset" in work.verify()
+
+
+def test_every_kind_of_memory_and_setting_runs_or_says_why_not(run_plan):
+    plan = """
+    defaults: {size: 16000004}
+    tests:
+      - name: kinds
+        pattern: transfers
+        verify: [end, each]
+        offset: 12
+        fill: ff
+        transfers: [H0->D0->G0, G0->D0->H0, M0->G0->G1, G0->D0->M1, M0M1->G1->N, P0->G0->G0C0,
+                    G0->T0->C0, C0->T0->G1]
+      - name: refused
+        pattern: transfers
+        transfers: [F0->G0->G0, B0->G0->G0, H0->G0->G0, C0->D0->C0, G0->G0.1->G0]
+      - name: single
+        pattern: transfers
+        single_stream: true
+        block_order: [sequential, interleaved]
+        iterations: 300
+        blocks: 2
+        transfers: [G0->G0->G0, {transfer: G0->G0->G0, size: 64000016}, G0G1->G0->C0, G0->G0->N]
+      - name: repeated
+        pattern: transfers
+        size: 4KiB
+        sub_iterations: [50, 2000]
+        transfers: [G0->G0->G0, C0->D0->G0, {transfer: C0->G0->N, blocks: 500}]
+    """
+    run = run_plan(plan, gpus="0,0").expect(0)
+    assert [row["status"] for row in run.rows(test="kinds")] == ["ok"] * 16
+    assert [row["status"] for row in run.rows(test="refused")] == ["skipped"] * 5
+    short, long, *_ = run.rows(test="single")
+    assert long["seconds"] == pytest.approx(4 * short["seconds"], rel=0.25)
+    assert {row["iterations"] for row in run.rows(test="single")} == {300}
+    assert all("fits_in_cache" in row["flags"] for row in run.rows(test="repeated"))
+
+
+def test_ranks_share_memory_at_an_offset_and_verify_each_iteration(run_plan):
+    plan = """
+    defaults: {size: 1000003, verify: each, iterations: 4}
+    tests:
+      - {pattern: transfers, offset: 5, transfers: [R0G0->R0G0->R1G0, R1C0->R0D0->R1G0]}
+      - {pattern: pointer_chase, size: 1MiB}
+      - {pattern: collective}
+    """
+    rows = run_plan(plan, gpus="0,0", ranks=2, env=LOOPBACK).expect(0).rows()
+    assert {(row["status"], row["iterations"]) for row in rows} == {("ok", 4)}
+
+
+def test_no_way_of_copying_beats_the_memory_and_all_agree(run_plan):
+    import cupy
+
+    plan = """
+    defaults: {size: 1GiB, transfers: G0->G0->G0, iterations: 5}
+    tests:
+      - {pattern: transfers, blocks: [8, 300], single_stream: [no, yes], sub_iterations: [1, 3]}
+      - {name: best, pattern: transfers, blocks: best}
+      - {name: capped, pattern: transfers, blocks: best, max_blocks: 6}
+    """
+    run = run_plan(plan, gpus="0").expect(0)
+    attributes = cupy.cuda.Device().attributes
+    limit = attributes["MemoryClockRate"] * 2e3 * attributes["GlobalMemoryBusWidth"] / 8 / 1e9
+    assert max(row["memory_gb_per_s"] for row in run.rows()) < limit
+    eight = [row["gb_per_s"] for row in run.rows(blocks=8)]
+    assert eight == pytest.approx([eight[0]] * 4, rel=0.03)
+    assert run.rows(test="capped")[0]["blocks"] == 6
+    assert run.rows(test="best")[0]["gb_per_s"] > 2 * eight[0]
 
 
 @pytest.mark.parametrize("offset", [17, MIB + 2])

@@ -5,9 +5,10 @@ rows look alike, and a CPU makes a whole row with one XOR. Every word is a finit
 so sums of sources are exact to the bit on any device, and no word equals the poison.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,18 +30,41 @@ class Content:
     weights: tuple[int, int] | None = None
     """For reductions, which add in any order. Each word becomes a whole number small enough to be
     exact in float32: its low byte times the first weight, plus 1 to 4 times the second."""
+    fill: bytes = b""
+    """What every source repeats, in place of its seed's words."""
 
     @staticmethod
-    def of(seed: int, sources: int) -> "Content":
+    def of(seed: int, sources: int, fill: bytes = b"") -> "Content":
         """What the destinations of an op must hold."""
         seeds = tuple(_mix((seed + position) & _WORD) for position in range(sources))
-        return Content(seeds, fill_byte=1 + seed % (POISON_BYTE - 1))
+        return Content(seeds, fill_byte=1 + seed % (POISON_BYTE - 1), fill=fill if sources else b"")
 
     def source(self, position: int) -> "Content":
-        return Content((self.seeds[position],))
+        return Content((self.seeds[position],), fill=self.fill)
+
+    @cached_property
+    def pattern(self) -> NDArray[np.uint32]:
+        """The words that repeat, if it has a fill."""
+        words = np.frombuffer(self.fill * (4 // math.gcd(len(self.fill), 4)), np.uint32)
+        total = words.copy()
+        for _ in self.seeds[1:] if self.fill else ():
+            np.add(total.view(np.float32), words.view(np.float32), out=total.view(np.float32))
+        return total
+
+    @property
+    def poison_byte(self) -> int:
+        """One that it does not consist of, so that a destination left unwritten shows."""
+        if not self.fill:
+            return POISON_BYTE
+        return int(np.bincount(self.pattern.view(np.uint8), minlength=256).argmin())
 
     def rows(self, size_bytes: int) -> Iterator[tuple[int, NDArray[np.uint8]]]:
         """Yield (offset, bytes) in pieces that stay in cache. Each overwrites the one before."""
+        if self.fill:
+            repeats = -(-min(size_bytes, 4 * ROW_WORDS) // self.pattern.nbytes)
+            piece = np.tile(self.pattern, repeats).view(np.uint8)
+            yield from ((at, piece[: size_bytes - at]) for at in range(0, size_bytes, piece.size))
+            return
         columns = _columns()[: -(-size_bytes // 4)]
         words = np.empty_like(columns)
         if not self.seeds:
@@ -66,6 +90,13 @@ class Content:
             for _, piece in self.source(position).rows(size_bytes)
         )
         return sum(map(checksum, pieces)) & _WORD
+
+
+def sums_exactly(fill: bytes) -> bool:
+    """Whether every device adds its float32 words alike: none is tiny, huge or not a number."""
+    words = Content((0,), fill=fill).pattern
+    exponents = words >> 23 & 0xFF
+    return bool(np.all((words << 1 == 0) | ((exponents > 0) & (exponents < 250))))
 
 
 def checksum(data: NDArray[np.uint8]) -> int:

@@ -4,7 +4,7 @@ import time
 from typing import Any
 
 from linkgauge.workers.lanes.base import Engine, Lane, Recording
-from linkgauge.workers.messages import Go, Offers, Ready, Timing
+from linkgauge.workers.messages import Again, Go, Offers, Ready, Timing
 from linkgauge.workers.ops import RoutedOp, Task
 from linkgauge.workers.transports import part_for
 from linkgauge.workers.transports.base import Context
@@ -66,8 +66,17 @@ class Execution:
             engine.wait(background=True)
         return self._timings(background=True)
 
+    def again(self, again: Again) -> dict[int, str]:
+        self.stop()
+        faults = self._faults() if again.verify else {}
+        for poison in self._context.poisons:
+            poison()
+        for _, recording in self._recordings:
+            recording.reset(again.schedule)
+        return faults
+
     def verify(self) -> dict[int, str]:
-        faults = {routed.index: fault for routed, part in self._parts if (fault := part.verify())}
+        faults = self._faults()
         self._context.borrowed.close()
         return faults
 
@@ -75,6 +84,9 @@ class Execution:
         self.stop()
         self._context.borrowed.close()
         self._context.owned.close()
+
+    def _faults(self) -> dict[int, str]:
+        return {routed.index: fault for routed, part in self._parts if (fault := part.verify())}
 
     def _run_untimed(self, count: int) -> float:
         before = time.monotonic()

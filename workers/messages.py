@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from linkgauge.workers import inventory as inventory  # registers the records that replies carry
-from linkgauge.workers.ops import Task
+from linkgauge.workers.ops import Schedule, Task
 from linkgauge.workers.wire import sendable
 
 Offers = dict[int, dict[int, Any]]
@@ -193,6 +193,16 @@ class Timings:
     by_op: dict[int, Timing]
     heard_ns: int
     """When the request reached the worker."""
+
+
+@sendable
+@dataclass(frozen=True, slots=True)
+class Again:
+    """Poison the destinations, for another `Go` on this schedule. Answered with `Verified`."""
+
+    schedule: Schedule
+    verify: bool
+    """Check them first."""
 
 
 @sendable

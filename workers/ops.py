@@ -338,6 +338,11 @@ class RoutedOp:
         return self.path == "nccl" or isinstance(self.op, PingPong | Collective)
 
     @property
+    def searches(self) -> bool:
+        """Whether the driver is to find its best block count."""
+        return isinstance(self.op, Transfer) and self.op.tuning.kernel.search is not None
+
+    @property
     def timed_by(self) -> int:
         """The rank whose times count. NCCL's sender cannot tell when the bytes have arrived."""
         is_nccl_transfer = self.path == "nccl" and isinstance(self.op, Transfer)

@@ -47,6 +47,8 @@ class Worker:
                 return m.Timings(execution.go(go), heard_ns)
             case m.Stop(), Execution() as execution:
                 return m.Timings(execution.stop(), heard_ns)
+            case m.Again() as again, Execution() as execution:
+                return m.Verified(execution.again(again))
             case m.Verify(release), Execution() as execution:
                 faults = execution.verify()
                 if release:

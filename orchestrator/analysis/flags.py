@@ -11,7 +11,7 @@ from linkgauge.orchestrator.analysis.samples import HostSamples
 from linkgauge.orchestrator.cluster import Cluster
 from linkgauge.orchestrator.planner.cost import memory_by_hardware
 from linkgauge.orchestrator.planner.steps import PlannedStep
-from linkgauge.workers.ops import TRANSPORTS, Gemm, RoutedOp, Transfer
+from linkgauge.workers.ops import TRANSPORTS, Chase, Gemm, RoutedOp, Transfer
 
 FLAGS = {
     "fits_in_cache": "the step's buffers on a device fit in its cache, so memory was not measured",
@@ -23,6 +23,7 @@ FLAGS = {
 }
 
 _UNSTABLE_SPREAD = 0.10
+_LINE_BYTES = 128
 
 
 class Doubts:
@@ -41,16 +42,7 @@ class Doubts:
     def of(self, routed: RoutedOp, intervals: Intervals) -> Iterator[str]:
         cluster, op = self._cluster, routed.op
         is_mapped = routed.path not in TRANSPORTS
-        # A GPU's reads of host memory cross the link whether or not a CPU has them cached.
-        if (
-            is_mapped
-            and isinstance(op, Transfer)
-            and any(
-                cluster.identity(end) in self._cached
-                for end, _ in op.buffers
-                if end.is_gpu or op.executor == "cpu"
-            )
-        ):
+        if is_mapped and isinstance(op, Transfer | Chase) and self._fits_in_cache(op):
             yield "fits_in_cache"
         if op.device.is_gpu:
             times_ns = self._throttled_ns.get(cluster.identity(op.device))
@@ -64,6 +56,21 @@ class Doubts:
             yield "shared_gpu"
         if is_mapped and op.executor == "cpu" and op.device.rank in self._crowded:
             yield "oversubscribed"
+
+    def _fits_in_cache(self, op: Transfer | Chase) -> bool:
+        cluster = self._cluster
+        if isinstance(op, Transfer) and op.executor == "kernel" and op.tuning.sub_iterations > 1:
+            # Within one launch a GPU also caches other devices' memory.
+            gpu = cluster.gpu(op.device)
+            waiting = (op.blocks or 0) / gpu.sm_count if op.tuning.kernel.single_stream else 1
+            if op.size_bytes / max(1, waiting) <= gpu.cache_bytes:
+                return True
+        # Otherwise its reads of host memory cross the link, whether or not a CPU has them cached.
+        ends = (end for end, _ in op.buffers if end.is_gpu or op.executor == "cpu")
+        if isinstance(op, Chase):  # which brings only the lines that it follows into the cache
+            lines_bytes = op.size_bytes // op.stride_bytes * min(op.stride_bytes, _LINE_BYTES)
+            return any(lines_bytes <= cluster.gpu(end).cache_bytes for end in ends)
+        return any(cluster.identity(end) in self._cached for end in ends)
 
 
 def _is_unstable(seconds: NDArray[np.float64]) -> bool:

@@ -1,5 +1,6 @@
 """What came of running one step."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -20,6 +21,11 @@ class Intervals:
     def of(timing: Timing, offset_ns: int) -> "Intervals":
         starts_ns = np.array(timing.starts_ns, np.int64) + offset_ns
         return Intervals(starts_ns, np.array(timing.seconds, np.float64))
+
+    @staticmethod
+    def joined(parts: Sequence["Intervals"]) -> "Intervals":
+        starts_ns = np.concatenate([part.starts_ns for part in parts])
+        return Intervals(starts_ns, np.concatenate([part.seconds for part in parts]))
 
     @staticmethod
     def none() -> "Intervals":

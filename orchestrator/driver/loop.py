@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Protocol
 
 from linkgauge.orchestrator import roster
-from linkgauge.orchestrator.analysis.results import ResultBuilder, Row
+from linkgauge.orchestrator.analysis.results import ResultBuilder, Row, StepRows
 from linkgauge.orchestrator.analysis.samples import HostSamples, StepWindow, counter_rows
 from linkgauge.orchestrator.check.links import Link, by_end, links_of
 from linkgauge.orchestrator.check.retest import pairs_to_retest
@@ -20,6 +20,7 @@ from linkgauge.orchestrator.driver.agents import Agents
 from linkgauge.orchestrator.driver.clock import Clock
 from linkgauge.orchestrator.driver.phases import StepRunner
 from linkgauge.orchestrator.driver.sampling import Samplers
+from linkgauge.orchestrator.driver.search import run_best
 from linkgauge.orchestrator.driver.startup import discover, set_up
 from linkgauge.orchestrator.errors import Stopped
 from linkgauge.orchestrator.patterns.fabric import InRounds
@@ -38,7 +39,7 @@ class Listener(Protocol):
 
     def step_started(self, step: PlannedStep) -> None: ...
 
-    def step_finished(self, step: PlannedStep, problems: Sequence[str]) -> None: ...
+    def step_finished(self, step: PlannedStep, rows: StepRows) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,7 @@ class _Run:
 
     def run(self) -> None:
         cluster, clock, writer = self._cluster, self._clock, self._writer
-        for text in roster.warnings(cluster):
+        for text in (*self._plan.warnings, *roster.warnings(cluster)):
             self._warn(text)
         devices = device_rows(cluster)
         writer.add("devices", devices)
@@ -128,7 +129,10 @@ class _Run:
         self._listener.step_started(step)
         self._clock.keep_synced()
         start_ns = self._clock.now_ns()
-        outcome = self._runner.run(step)
+        if step.searches:
+            step, outcome = run_best(step, self._cluster, self._runner.run)
+        else:
+            outcome = self._runner.run(step)
         samples: list[HostSamples] = []
         try:
             samples = samplers.after_step(StepWindow(step.step_id, start_ns, self._clock.now_ns()))
@@ -136,7 +140,7 @@ class _Run:
             rows = self._builder.build(step, outcome, samples)
             self._add_samples(samples)
             self._writer.add_step(rows.results, rows.iterations)
-        self._listener.step_finished(step, rows.problems)
+        self._listener.step_finished(step, rows)
         set_up(self._agents, self._cluster, outcome.failures, self._secret)
         return rows.results
 

@@ -1,7 +1,7 @@
 """Takes one step through its phases, on all of its ranks. Each phase has its own deadline."""
 
 import math
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 from linkgauge.orchestrator.analysis.outcome import Intervals, Outcome, RankFailure
@@ -57,7 +57,10 @@ class _Phases:
                 offers.setdefault(meeting, {})[rank] = offer
         ready = self._ask("warm up", lambda rank: m.WarmUp(self._own(offers, rank)))
         self._cancel()
-        self._measure(ready.values())
+        if self._step.schedule.verify_each:
+            self._measure_one_by_one(ready.values())
+        else:
+            self._outcome.intervals = self._measure(self._step.schedule, ready.values())
         # CUDA forbids freeing memory that another process still has open.
         release = all(routed.path != "ipc" for routed in self._step.ops)
         for reply in self._ask("verify", lambda _: m.Verify(release)).values():
@@ -78,24 +81,48 @@ class _Phases:
         meetings = {routed.meeting for routed in self._tasks[rank].ops}
         return {meeting: offers[meeting] for meeting in meetings if meeting in offers}
 
-    def _measure(self, ready: Collection[m.Ready]) -> None:
+    def _measure(self, schedule: Schedule, ready: Collection[m.Ready]) -> dict[int, Intervals]:
         notice, clock = self._runner.notice, self._clock
-        counts = _lockstep_counts(self._step.schedule, ready)
+        counts = _lockstep_counts(schedule, ready)
         sent_ns = clock.now_ns()
         lead_s = max((reply.lead_s for reply in ready), default=0.0)
         start_ns = sent_ns + round((notice.seconds + lead_s) * 1e9)
         replies = self._ask("go", lambda rank: m.Go(start_ns - clock.offset_ns(rank), counts))
-        self._keep_timings(replies)
         if replies:
             heard_ns = max(reply.heard_ns + clock.offset_ns(r) for r, reply in replies.items())
             notice.learn(max(0, heard_ns - sent_ns) / 1e9)
-        if self._step.has_background:
-            self._keep_timings(self._ask("stop", lambda _: m.Stop()))
+        stopped = self._ask("stop", lambda _: m.Stop()) if self._step.has_background else {}
+        return {
+            index: Intervals.of(timing, clock.offset_ns(rank))
+            for rank, reply in (*replies.items(), *stopped.items())
+            for index, timing in reply.by_op.items()
+        }
 
-    def _keep_timings(self, replies: Mapping[int, m.Timings]) -> None:
-        for rank, reply in replies.items():
-            for index, timing in reply.by_op.items():
-                self._outcome.intervals[index] = Intervals.of(timing, self._clock.offset_ns(rank))
+    def _measure_one_by_one(self, ready: Collection[m.Ready]) -> None:
+        """All ops start each iteration together, on destinations that were poisoned again."""
+        whole, outcome = self._step.schedule, self._outcome
+        measured = [routed.index for routed in self._step.ops if not routed.op.background]
+        rounds: dict[int, list[Intervals]] = {}
+        count = busy_ns = end_ns = 0
+        while count < whole.iterations or (
+            busy_ns < whole.duration_s * 1e9 and count < MAX_ITERATIONS
+        ):
+            again = m.Again(Schedule(0, 1, settle_s=0 if count else whole.settle_s), count > 0)
+            for reply in self._ask("verify", dict.fromkeys(self._tasks, again).get).values():
+                for index, fault in reply.faults.items():
+                    outcome.faults.setdefault(index, f"after iteration {count}, {fault}")
+            found = self._measure(again.schedule, ready)
+            for index, intervals in found.items():
+                rounds.setdefault(index, []).append(intervals)
+            if timed := [found[index] for index in measured if index in found]:
+                start_ns = min(intervals.start_ns for intervals in timed)
+                outcome.paused_ns += start_ns - end_ns if count else 0
+                end_ns = max(intervals.end_ns for intervals in timed)
+                busy_ns += end_ns - start_ns
+            if not timed or outcome.failures.keys() - outcome.cancelled.keys():
+                break
+            count += 1
+        outcome.intervals = {index: Intervals.joined(parts) for index, parts in rounds.items()}
 
     def _ask(
         self, phase: str, request: Callable[[int], object], ranks: Iterable[int] | None = None

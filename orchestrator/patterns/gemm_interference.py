@@ -53,12 +53,18 @@ class GemmInterference(Params):
     def steps(self, cluster: Cluster) -> Iterator[Step]:
         try:
             for step in self.traffic.steps(cluster):
+                if any(isinstance(op, Transfer) and op.tuning.kernel.search for op in step.ops):
+                    message = "blocks: best would differ between conditions. Sweep a list instead."
+                    raise Misfit(("blocks",), message)
                 traffic = _leave_room(step.ops)
                 gemms = self._gemms(traffic)
                 yield self.step(gemms, "alone")
-                yield self.traffic.step(traffic, "alone")
-                yield self.step([*gemms, *_in_background(traffic)], "concurrent")
-                yield self.traffic.step([*traffic, *_in_background(gemms)], "concurrent")
+                yield replace(self.traffic.step(traffic, "alone"), refusals=step.refusals)
+                later = {len(gemms) + index: why for index, why in step.refusals.items()}
+                under_traffic = self.step([*gemms, *_in_background(traffic)], "concurrent")
+                yield replace(under_traffic, refusals=later)
+                under_gemm = self.traffic.step([*traffic, *_in_background(gemms)], "concurrent")
+                yield replace(under_gemm, refusals=step.refusals)
         except Misfit as misfit:
             raise Misfit(("traffic", *misfit.path), str(misfit)) from None
 

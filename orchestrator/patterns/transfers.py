@@ -14,6 +14,7 @@ from linkgauge.orchestrator.patterns.engine import End, Engine
 from linkgauge.orchestrator.patterns.notation import Name, TransferName, parse_transfer
 from linkgauge.orchestrator.plan import fields
 from linkgauge.orchestrator.plan.fields import ListValued, Model, from_text, one_of
+from linkgauge.workers.content import sums_exactly
 from linkgauge.workers.ops import Device, Executor, Transfer
 from linkgauge.workers.tuning import LETTERS
 
@@ -72,6 +73,9 @@ class Transfers(Engine):
             if is_sum and (found[0].size_bytes % 4 or self.offset % 4):
                 cause = "sums 4-byte floats, so its size and offset must divide by 4"
                 raise Misfit(path, f'"{name}" {cause}.')
+            if is_sum and not sums_exactly(bytes.fromhex(self.fill or "")):
+                cause = "sums float32 values, and this fill has some that devices add differently"
+                raise Misfit(("fill",), f'"{name}" {cause}. Use one such as 0000803f, which is 1.')
             if refusal := _refusal(name):
                 indices = range(len(ops), len(ops) + len(found))
                 refusals |= dict.fromkeys(indices, f'"{name}": {refusal}')

@@ -36,6 +36,7 @@ _THREAD_FLOP_PER_S = 4e10
 _HOST_SETUP_BYTES_PER_S = 1.5e9
 _GPU_SETUP_BYTES_PER_S = 1e11
 _STEP_OVERHEAD_S = 0.005
+_SEARCH_TRIALS = 14
 
 _DEADLINE_FLOOR_S = 120.0
 _DEADLINE_MARGIN = 200
@@ -80,8 +81,11 @@ def times_s(
     setup_s += _NCCL_SETUP_S if any(routed.path == "nccl" for routed in ops) else 0.0
     fixed_s = schedule.settle_s + _STEP_OVERHEAD_S
     untimed_s, timed_s = setup_s + schedule.warmups * iteration_s, schedule.iterations * iteration_s
+    trials = _SEARCH_TRIALS if any(routed.searches for routed in ops) else 0
+    checks = schedule.iterations if schedule.verify_each else 0
+    extra_s = (trials + checks) * (setup_s + _STEP_OVERHEAD_S) + trials * 4 * iteration_s
     return (
-        fixed_s + untimed_s + max(timed_s, schedule.duration_s),
+        fixed_s + extra_s + untimed_s + max(timed_s, schedule.duration_s),
         _DEADLINE_FLOOR_S
         + fixed_s
         + schedule.duration_s

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from linkgauge.orchestrator.cluster import Cluster
+from linkgauge.orchestrator.planner.abilities import obstacle_in_a_node, obstacle_on_a_network
 from linkgauge.orchestrator.roster import ISOLATION_REMEDY
 from linkgauge.workers.ops import (
     Chase,
@@ -16,6 +17,7 @@ from linkgauge.workers.ops import (
     Transfer,
     Transport,
 )
+from linkgauge.workers.tuning import Tuning
 
 _MOST_MPI_COUNT = 2**31 - 1
 _USE_HOST_MEMORY = "set memory: host to measure from host memory"
@@ -30,6 +32,8 @@ def route(op: Op, cluster: Cluster) -> tuple[Op, Path]:
     if isinstance(op, Gemm):
         if not op.device.is_gpu and op.dtype not in ("fp32", "fp64"):
             raise NoPath(f"BLAS has no {op.dtype} GEMM; on CPUs use fp32 or fp64")
+        if op.dtype == "tf32" and cluster.gpu(op.device).is_amd:
+            raise NoPath("hipBLAS has no tf32 GEMM: use fp32 or bf16")
         return op, "local"
     if isinstance(op, Chase):
         if not _on_one_host(op, cluster):
@@ -44,15 +48,13 @@ def route(op: Op, cluster: Cluster) -> tuple[Op, Path]:
     executor: Executor = "kernel" if transport == "nccl" else "cpu"
     if not isinstance(op, Transfer):
         return replace(op, executor=executor), transport
-    if len(op.sources) > 1 or len(op.destinations) > 1 or op.device not in (op.src, op.dst):
-        raise NoPath(f"{transport} needs one source and one destination, and runs at one of them")
-    if op.executor == "dma":
-        raise NoPath(f"a copy engine cannot send over {transport}")
-    if op.mode == "read" and transport != "mpi":
-        raise NoPath(f"{transport} has no one-sided read; mpi has")
+    if obstacle := obstacle_on_a_network(op, transport):
+        raise NoPath(obstacle)
     device = op.dst if op.mode == "read" else op.src
     threads = op.network.streams if transport == "tcp" else 1
-    return replace(op, executor=executor, device=device, blocks=None, threads=threads), transport
+    tuning = Tuning(fill=op.tuning.fill)
+    op = replace(op, executor=executor, device=device, blocks=None, threads=threads, tuning=tuning)
+    return op, transport
 
 
 def _on_one_host(op: Op, cluster: Cluster) -> bool:
@@ -60,7 +62,8 @@ def _on_one_host(op: Op, cluster: Cluster) -> bool:
 
 
 def _within_a_node(op: Transfer, cluster: Cluster) -> Path:
-    _check_executor(op)
+    if obstacle := obstacle_in_a_node(op, cluster):
+        raise NoPath(obstacle)
     _check_reach(op, cluster)
     foreign = [device for device in op.devices if device.rank != op.device.rank]
     if foreign:
@@ -68,16 +71,6 @@ def _within_a_node(op: Transfer, cluster: Cluster) -> Path:
     if len({device.kind for device in op.devices}) > 1:
         return "host"
     return "peer" if op.device.is_gpu and len(set(op.devices)) > 1 else "local"
-
-
-def _check_executor(op: Transfer) -> None:
-    if op.executor == "cpu":
-        if any(device.is_gpu for device in op.devices):
-            raise NoPath("CPU threads cannot reach GPU memory")
-    elif not op.device.is_gpu:
-        raise NoPath(f"the {op.executor} executor needs a GPU, and {op.device} is host memory")
-    elif op.executor == "dma" and op.mode != "copy":
-        raise NoPath(f"a copy engine only copies: it cannot {op.mode} alone")
 
 
 def _check_reach(op: Transfer, cluster: Cluster) -> None:
@@ -115,8 +108,8 @@ def _check_nccl(op: NetworkOp, cluster: Cluster) -> None:
             raise NoPath(f"NCCL moves only GPU memory, and {device} is host memory")
         if not _has_nccl(device, cluster):
             raise NoPath(
-                f"NCCL is not installed on {cluster.host(device)}: install linkgauge's cuda12 or "
-                f"cuda13 extra, or {_USE_HOST_MEMORY}"
+                f"NCCL or RCCL is not installed on {cluster.host(device)}: install linkgauge's "
+                f"cuda12, cuda13 or rocm extra, or {_USE_HOST_MEMORY}"
             )
 
 

@@ -45,6 +45,10 @@ class PlannedStep:
     def has_background(self) -> bool:
         return any(routed.op.background for routed in self.ops)
 
+    @property
+    def searches(self) -> bool:
+        return any(routed.searches for routed in self.ops)
+
     def entangled(self, ranks: Collection[int], cluster: Cluster) -> set[int]:
         """These ranks, and all whose ops would hang without them or run under a lighter load."""
         joined: list[Iterable[object]] = [
@@ -165,7 +169,7 @@ def _share_sms(ops: Sequence[RoutedOp], cluster: Cluster) -> tuple[RoutedOp, ...
 
     def shared(routed: RoutedOp) -> RoutedOp:
         op = kernels.get(routed.index)
-        if op is None or op.blocks:
+        if op is None or op.blocks or routed.searches:
             return routed
         if (count := sharers[cluster.identity(op.device)]) == 1:
             return routed

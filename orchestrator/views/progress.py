@@ -1,7 +1,6 @@
 """A progress bar on a terminal, and plain lines in a log."""
 
 import time
-from collections.abc import Sequence
 from pathlib import Path
 
 from rich.console import Console
@@ -9,6 +8,7 @@ from rich.progress import BarColumn, Progress, ProgressColumn, Task, TaskID, Tex
 from rich.table import Column
 from rich.text import Text
 
+from linkgauge.orchestrator.analysis.results import StepRows
 from linkgauge.orchestrator.planner.outline import Outline
 from linkgauge.orchestrator.planner.steps import PlannedStep
 from linkgauge.orchestrator.units import counted
@@ -95,11 +95,11 @@ class ProgressView:
             say(self._out, f"[{count}] {step.test.title}, {self._time_left}")
             self._logged = (step.test.index, time.monotonic())
 
-    def step_finished(self, step: PlannedStep, problems: Sequence[str]) -> None:
+    def step_finished(self, step: PlannedStep, rows: StepRows) -> None:
         if step.condition != "retest":  # which nobody could plan for
             self._done += 1
             self._time_left.advance(step.estimated_s)
-        for problem in problems[:_PROBLEMS_SHOWN]:
+        for problem in rows.problems[:_PROBLEMS_SHOWN]:
             say(self._out, f"{step.test.title}: {problem}", "red")
 
     def close(self) -> None:

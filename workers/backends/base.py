@@ -5,9 +5,10 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from linkgauge.workers.content import Content
+from linkgauge.workers.content import POISON_BYTE, Content
 from linkgauge.workers.lanes.base import Lane
 from linkgauge.workers.ops import Dtype, Gemm, Transfer
+from linkgauge.workers.tuning import MemoryKind
 
 GEMM_TOLERANCE: dict[Dtype, float] = {
     "fp64": 1e-10,
@@ -28,7 +29,7 @@ class Buffer(Protocol):
 
     def fill(self, content: Content) -> None: ...
 
-    def poison(self) -> None: ...
+    def poison(self, byte: int = POISON_BYTE) -> None: ...
 
     def first_mismatch(self, content: Content) -> int | None:
         """The offset of the first wrong byte."""
@@ -44,12 +45,14 @@ class Work:
     lane: Lane
     verify: Callable[[], str | None] | None = None
     """Checks a result that no destination holds, and describes what is wrong with it."""
+    poison: Callable[[], None] | None = None
+    """Spoils that result again."""
 
 
 class Backend(Protocol):
     """What is passed as `resources` undoes whatever a method set up."""
 
-    def allocate(self, size_bytes: int, shared: bool = False) -> Buffer:
+    def allocate(self, size_bytes: int, shared: bool = False, kind: MemoryKind = "plain") -> Buffer:
         """Only a `shared` buffer can be exported."""
 
     def attach(self, handle: Any, size_bytes: int) -> Buffer:

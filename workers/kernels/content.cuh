@@ -2,13 +2,15 @@
 
 #include "platform.cuh"
 
-constexpr int MAX_ENDS = 16;
+constexpr int MAX_ENDS = 16, MAX_PATTERN_WORDS = 64;
 
 struct Content {
     u32 seeds[MAX_ENDS];
     u32 sources;
     u32 fill_word;
     u32 weights[2];  // 0 for none
+    u32 pattern_words;  // 0 for none
+    u32 pattern[MAX_PATTERN_WORDS];
 };
 
 __device__ __forceinline__ u32 mix(u32 x) {
@@ -28,6 +30,7 @@ __device__ __forceinline__ u32 add_floats(u32 a, u32 b) {
 
 __device__ __forceinline__ u32 content_word(const Content& content, u64 index) {
     if (content.sources == 0) return content.fill_word;
+    if (content.pattern_words) return content.pattern[index % content.pattern_words];
     u32 word = source_word(content.seeds[0], index);
     for (u32 s = 1; s < content.sources; ++s)
         word = add_floats(word, source_word(content.seeds[s], index));

@@ -1,87 +1,97 @@
-// The transfer kernel, compiled for one shape:
-//   SOURCES, DESTINATIONS   how many of each; either may be 0
-//   THREADS                 threads in a block
-//   UNROLL                  16-byte loads that a thread has in flight before its first store
-//
-// A block is bound by the latency of memory, not by its bandwidth, so the loads in flight decide
-// what a few blocks can move. Streaming loads and stores (.cs) keep the data from evicting itself.
+// The transfer kernels. `Shape` in __init__.py defines what they are compiled for:
+//   FORMS               FORM(number, sources, destinations, unroll, bulk) for each kind of job
+//   THREADS, WAVE_SIZE  threads in a block, and in a wave
+//   ORDER_U, _W, _C     the wave order
+//   CONTIGUOUS          whether each block has one stretch of the data to itself
+//   SKEW                the offset of the data, modulo 4
+//   SINGLE_STREAM       whether one launch runs several jobs
 
 #include "content.cuh"
 
-struct Ends {
+struct Job {
     const char* sources[MAX_ENDS];
     char* destinations[MAX_ENDS];
+    u64 size_bytes;
+    u32* checksums;  // a word for each block, if there is no destination
+    u32 head_bytes;  // before the first 16-byte boundary, which is the same in every buffer
+    u32 fill_word;
+    u32 blocks;
+    u32 repeats;
+    u32 form;
+    u32 padding;
 };
 
-// How to treat an element of 16, 4 or 1 bytes.
-__device__ __forceinline__ void spread(uint4& v, u32 word) { v = make_uint4(word, word, word, word); }
-__device__ __forceinline__ void spread(u32& v, u32 word) { v = word; }
-__device__ __forceinline__ void spread(unsigned char& v, u32 word) { v = word; }
+struct Span {
+    u64 at, bytes;
+};
 
-__device__ __forceinline__ u32 digest(uint4 v, u64) { return v.x + v.y + v.z + v.w; }
-__device__ __forceinline__ u32 digest(u32 v, u64) { return v; }
-__device__ __forceinline__ u32 digest(unsigned char v, u64 i) { return u32(v) << (8 * (i % 4)); }
+#include "move.cuh"
+#ifdef BULK_STAGES
+#include "bulk.cuh"
+#else
+template <int DESTINATIONS>
+__device__ void copy_in_bulk(const Job&, Span, u32, u32, u32) {}
+#endif
 
-__device__ __forceinline__ void accumulate(u32& sum, u32 v) { sum = add_floats(sum, v); }
-__device__ __forceinline__ void accumulate(uint4& sum, uint4 v) {
-    accumulate(sum.x, v.x), accumulate(sum.y, v.y), accumulate(sum.z, v.z), accumulate(sum.w, v.w);
-}
-// Sums are of whole words: the planner refuses other sizes.
-__device__ __forceinline__ void accumulate(unsigned char&, unsigned char) {}
+template <int SOURCES, int DESTINATIONS, int UNROLL, bool BULK>
+__device__ __forceinline__ void run(const Job& job, u32 block) {
+    const Span body = {job.head_bytes, (job.size_bytes - job.head_bytes) / 16 * 16};
+    Span own = body;
+    if (CONTIGUOUS) {
+        const u64 share = (body.bytes / job.blocks / 256 + 1) * 256;
+        const u64 skipped = block * share < body.bytes ? block * share : body.bytes;
+        own = {body.at + skipped, body.bytes - skipped < share ? body.bytes - skipped : share};
+    }
+    const u32 place = CONTIGUOUS ? 0 : block, sharers = CONTIGUOUS ? 1 : job.blocks;
 
-// Moves COUNT elements, THREADS apart. A read adds them to the checksum, which proves that it
-// happened and keeps the compiler from dropping the loads.
-template <int COUNT, typename Element>
-__device__ __forceinline__ void move(const Ends& ends, u64 first, u32 fill_word, u32& checksum) {
-    Element values[COUNT];
-#pragma unroll
-    for (int u = 0; u < COUNT; ++u) spread(values[u], fill_word);
-#pragma unroll
-    for (int s = 0; s < SOURCES; ++s) {
-        const Element* source = reinterpret_cast<const Element*>(ends.sources[s]) + first;
-        Element loaded[COUNT];
-#pragma unroll
-        for (int u = 0; u < COUNT; ++u) loaded[u] = __ldcs(source + u * THREADS);
-#pragma unroll
-        for (int u = 0; u < COUNT; ++u) {
-            if (DESTINATIONS == 0) checksum += digest(loaded[u], first);
-            else if (s == 0) values[u] = loaded[u];
-            else accumulate(values[u], loaded[u]);
+    Mover<SOURCES, DESTINATIONS> mover = {job, 0};
+    if (BULK && threadIdx.x == 0) copy_in_bulk<DESTINATIONS>(job, own, place, sharers, job.repeats);
+    for (u32 repeat = 0; repeat < job.repeats; ++repeat) {
+        if (!BULK) mover.template move_vectors<UNROLL>(own, place, sharers);
+        if (block == 0 && body.bytes != job.size_bytes) {
+            mover.move_edge({0, body.at});
+            mover.move_edge({body.at + body.bytes, job.size_bytes - body.at - body.bytes});
         }
-    }
-#pragma unroll
-    for (int d = 0; d < DESTINATIONS; ++d) {
-        Element* destination = reinterpret_cast<Element*>(ends.destinations[d]) + first;
-#pragma unroll
-        for (int u = 0; u < COUNT; ++u) __stcs(destination + u * THREADS, values[u]);
-    }
-}
-
-// `checksums` has a word for each block, and is used only when there is no destination.
-extern "C" __global__ __launch_bounds__(THREADS) void transfer(const Ends ends, u64 size_bytes,
-                                                               u32 fill_word, u32* checksums) {
-    constexpr u64 TILE = u64(THREADS) * UNROLL;
-    const u64 vectors = size_bytes / 16, tiles = vectors / TILE;
-    u32 checksum = 0;
-
-    for (u64 tile = blockIdx.x; tile < tiles; tile += gridDim.x)
-        move<UNROLL, uint4>(ends, tile * TILE + threadIdx.x, fill_word, checksum);
-
-    // What is left: less than a tile of vectors, then up to three words, then up to three bytes.
-    if (size_bytes % (16 * TILE)) {
-        for (u64 i = tiles * TILE + thread_index(); i < vectors; i += thread_count())
-            move<1, uint4>(ends, i, fill_word, checksum);
-        const u64 word = vectors * 4 + thread_index(), byte = size_bytes / 4 * 4 + thread_index();
-        if (word < size_bytes / 4) move<1, u32>(ends, word, fill_word, checksum);
-        if (byte < size_bytes) move<1, unsigned char>(ends, byte, fill_word, checksum);
+        asm volatile("" ::: "memory");  // or the compiler may move the data only once
     }
 
     if (DESTINATIONS == 0) {
         __shared__ u32 total;
         if (threadIdx.x == 0) total = 0;
         __syncthreads();
-        atomicAdd(&total, checksum);
+        atomicAdd(&total, mover.checksum);
         __syncthreads();
-        if (threadIdx.x == 0) checksums[blockIdx.x] = total;
+        if (threadIdx.x == 0) job.checksums[block] = total;
     }
 }
+
+#if SINGLE_STREAM
+
+// `places` gives each block its job and its number there. `stamps` takes its start and its end.
+extern "C" __global__ __launch_bounds__(THREADS) void transfer(const Job* jobs, const uint2* places,
+                                                               u64* stamps) {
+    const uint2 place = places[blockIdx.x];
+    __shared__ Job job;
+    __shared__ u64 start;
+    if (threadIdx.x == 0) start = now_ticks();
+    for (u32 i = threadIdx.x; i < sizeof(Job) / 8; i += THREADS)
+        reinterpret_cast<u64*>(&job)[i] = reinterpret_cast<const u64*>(jobs + place.x)[i];
+    __syncthreads();
+#define FORM(number, ...) if (job.form == number) run<__VA_ARGS__>(job, place.y);
+    FORMS
+    __threadfence_system();  // the time includes arrival at the destination
+    __syncthreads();
+    if (threadIdx.x == 0) {
+        stamps[2 * blockIdx.x + 1] = now_ticks();
+        stamps[2 * blockIdx.x] = start;
+    }
+}
+
+#else
+
+extern "C" __global__ __launch_bounds__(THREADS) void transfer(const Job job) {
+#define FORM(number, ...) run<__VA_ARGS__>(job, blockIdx.x);
+    FORMS
+}
+
+#endif

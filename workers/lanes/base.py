@@ -40,6 +40,9 @@ class Recording:
 
     def __init__(self, schedule: Schedule, background: bool) -> None:
         self.background = background
+        self.reset(schedule)
+
+    def reset(self, schedule: Schedule) -> None:
         self.schedule = schedule
         self._timed_from_ns = 0
         self._dropped = 0

@@ -10,7 +10,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import Any
+from typing import Any, Protocol
 
 from cupy.cuda import runtime
 
@@ -20,9 +20,12 @@ from linkgauge.workers.lanes.base import Recording, sleep_until
 from linkgauge.workers.lanes.jobs import Jobs
 
 _GATED_PER_GPU = 192
-"""Iterations behind closed gates. A launch into a full queue blocks, and so could not open them."""
+"""Launches behind closed gates. A launch into a full queue blocks, and so could not open them."""
 
 _MAX_BATCH = 64
+MOST_QUEUED = 2 * _MAX_BATCH
+"""Iterations of one lane whose times have not been read."""
+
 _BATCH_S = 0.01
 """An open-ended lane keeps two batches of about this length queued."""
 
@@ -32,12 +35,31 @@ _LAUNCH_S = 25e-6
 _IDLE_S = 2e-4
 
 
+class SharedLaunch(Protocol):
+    """One launch that runs several lanes, and times each of them itself."""
+
+    launches: int
+
+    def load(self) -> None:
+        """Once all of its lanes have joined."""
+
+    def spans_s(self, launch: int) -> Sequence[tuple[float, float]]:
+        """For each lane in the order of joining: when it began in the launch, and for how long."""
+
+
 @dataclass(frozen=True)
 class StreamLane:
     gpu: GpuContext
     stream: Any
     launch: Callable[[], object]
-    """Queues one iteration on the stream, which is the current one."""
+    """Queues work on the stream, which is the current one."""
+    launches: int = 1
+    """In one iteration."""
+    shared: SharedLaunch | None = None
+
+    def iterate(self) -> None:
+        for _ in range(self.launches):
+            self.launch()
 
     @staticmethod
     def engine(lanes: Sequence[tuple["StreamLane", Recording]]) -> "StreamEngine":
@@ -48,17 +70,32 @@ class StreamLane:
 class _Batch:
     events: list[int]
     timed: bool
+    first_launch: int
 
 
 @dataclass
 class _Feed:
-    """One lane's queue."""
+    """The queue of one lane, or of the lanes that share a launch."""
 
     lane: StreamLane
-    recording: Recording
-    max_batch: int
+    recordings: list[Recording]
+    room: int = _GATED_PER_GPU
+    """Launches that it may put behind a gate."""
     iteration_s: float = 1e-3
     batches: deque[_Batch] = field(default_factory=deque)
+
+    @property
+    def recording(self) -> Recording:
+        return self.recordings[0]
+
+    @property
+    def max_batch(self) -> int:
+        return max(1, min(_MAX_BATCH, self.room // self.lane.launches))
+
+    @property
+    def is_gated(self) -> bool:
+        """An iteration of more launches than a gate can hold is timed with their cost."""
+        return self.lane.launches <= self.room
 
     @property
     def active(self) -> bool:
@@ -78,13 +115,15 @@ class _Feed:
         gpu.use(stream)
         # Behind long work the host stays ahead anyway. There a gate would do harm: it would wait
         # for a free SM in the op's stead, and hide that wait from the op's time.
-        if not self.batches or self.iteration_s < 4 * _LAUNCH_S:
+        is_brief = self.iteration_s < 4 * _LAUNCH_S * self.lane.launches
+        if self.is_gated and (is_brief or not self.batches):
             gate.queue(gpu, stream)
+        first_launch = self.lane.shared.launches if self.lane.shared else 0
         events = [gpu.record(stream)]
         for _ in range(count):
-            self.lane.launch()
+            self.lane.iterate()
             events.append(gpu.record(stream))
-        self.batches.append(_Batch(events, timed))
+        self.batches.append(_Batch(events, timed, first_launch))
         return True
 
     def harvest(self) -> bool:
@@ -97,8 +136,11 @@ class _Feed:
         self.iteration_s = max(1e-6, sum(seconds) / len(seconds))
         if batch.timed:
             start_ns = gpu.host_time_ns(batch.events[0])
-            for iteration_s in seconds:
-                self.recording.add(start_ns, iteration_s)
+            shared = self.lane.shared
+            for launch, iteration_s in enumerate(seconds, batch.first_launch):
+                spans_s = shared.spans_s(launch) if shared else [(0.0, iteration_s)]
+                for recording, (after_s, own_s) in zip(self.recordings, spans_s, strict=True):
+                    recording.add(start_ns + round(after_s * 1e9), own_s)
                 start_ns += round(iteration_s * 1e9)
         gpu.recycle(batch.events)
         return True
@@ -108,11 +150,15 @@ class StreamEngine:
     """One thread feeds every stream of a rank, so one write opens all their gates."""
 
     def __init__(self, lanes: Sequence[tuple[StreamLane, Recording]]) -> None:
-        per_gpu = Counter(lane.gpu.ordinal for lane, _ in lanes)
-        self._feeds = [
-            _Feed(lane, recording, _max_batch(per_gpu[lane.gpu.ordinal]))
-            for lane, recording in lanes
-        ]
+        feeds: dict[int, _Feed] = {}
+        for lane, recording in lanes:
+            feeds.setdefault(id(lane.shared or lane), _Feed(lane, [])).recordings.append(recording)
+        self._feeds = list(feeds.values())
+        per_gpu = Counter(feed.lane.gpu for feed in self._feeds)
+        for feed in self._feeds:
+            feed.room = max(1, _GATED_PER_GPU // per_gpu[feed.lane.gpu])
+            if feed.lane.shared:
+                feed.lane.shared.load()
         self._gpus = {lane.gpu for lane, _ in lanes}
         for gpu in self._gpus:
             Gate.load(gpu)
@@ -124,7 +170,9 @@ class StreamEngine:
     @property
     def lead_s(self) -> float:
         launches = sum(
-            min(feed.max_batch, feed.recording.owed() or feed.max_batch) + 2 for feed in self._feeds
+            min(feed.max_batch, feed.recording.owed() or feed.max_batch) * feed.lane.launches + 2
+            for feed in self._feeds
+            if feed.is_gated
         )
         return launches * _LAUNCH_S + len(self._gpus) * 2e-4
 
@@ -135,7 +183,7 @@ class StreamEngine:
             gpu.use(stream)
             begin = gpu.record(stream)
             for _ in range(count):
-                feed.lane.launch()
+                feed.lane.iterate()
             marks.append([begin, gpu.record(stream)])
         for feed, events in zip(self._feeds, marks, strict=True):
             runtime.eventSynchronize(events[-1])
@@ -144,6 +192,7 @@ class StreamEngine:
             feed.lane.gpu.recycle(events)
 
     def start(self, start_ns: int) -> None:
+        self._measured.clear()
         self._feeder = Jobs()
         self._feeder.start(lambda: self._feed(start_ns))
 
@@ -159,7 +208,8 @@ class StreamEngine:
             for gpu in self._gpus:
                 gpu.align_clock()
             for feed in self._feeds:
-                feed.queue(self._gate)
+                if feed.is_gated:
+                    feed.queue(self._gate)
             sleep_until(start_ns)
             self._gate.open()
             while active := [feed for feed in self._feeds if feed.active]:
@@ -184,7 +234,3 @@ class StreamEngine:
                 self._gate.open()
                 moved = True
         return moved
-
-
-def _max_batch(lanes_on_gpu: int) -> int:
-    return max(1, min(_MAX_BATCH, _GATED_PER_GPU // lanes_on_gpu))

@@ -2,8 +2,9 @@
 
 import threading
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Protocol, TypeVar, cast
 
 from linkgauge.workers.backends import Backends
@@ -11,8 +12,20 @@ from linkgauge.workers.backends.base import Buffer
 from linkgauge.workers.content import Content
 from linkgauge.workers.lanes.base import Lane
 from linkgauge.workers.ops import Device
+from linkgauge.workers.tuning import MemoryKind
 
 T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Placing:
+    shared: bool = False
+    """Another rank is to map the buffer."""
+    kind: MemoryKind = "plain"
+    offset_bytes: int = 0
+
+
+_PLAINLY = Placing()
 
 
 @dataclass(frozen=True)
@@ -27,6 +40,8 @@ class Context:
     """Closed last, once no other rank uses it."""
     borrowed: ExitStack = field(default_factory=ExitStack)
     """Closed straight after verifying."""
+    poisons: list[Callable[[], None]] = field(default_factory=list)
+    """Calls that spoil every result, so that the next iteration has to make it again."""
     _singles: dict[object, Any] = field(default_factory=dict)
 
     def single(self, make: Callable[["Context"], T]) -> T:
@@ -38,14 +53,28 @@ class Context:
     def owns(self, device: Device) -> bool:
         return device.rank == self.backends.rank
 
-    def source(self, device: Device, size: int, content: Content, shared: bool = False) -> Buffer:
-        buffer = self.owned.enter_context(closing(self.backends[device].allocate(size, shared)))
+    def allocate(self, device: Device, size_bytes: int, placing: Placing = _PLAINLY) -> Buffer:
+        offset = placing.offset_bytes
+        whole = self.backends[device].allocate(offset + size_bytes, placing.shared, placing.kind)
+        self.owned.callback(whole.close)
+        return whole.view(offset, size_bytes) if offset else whole
+
+    def source(
+        self, device: Device, size_bytes: int, content: Content, placing: Placing = _PLAINLY
+    ) -> Buffer:
+        buffer = self.allocate(device, size_bytes, placing)
         buffer.fill(content)
         return buffer
 
-    def destination(self, device: Device, size: int, shared: bool = False) -> Buffer:
-        buffer = self.owned.enter_context(closing(self.backends[device].allocate(size, shared)))
-        buffer.poison()
+    def destination(
+        self, device: Device, size_bytes: int, content: Content, placing: Placing = _PLAINLY
+    ) -> Buffer:
+        """`content` is what it is to hold in the end."""
+        return self.poisoned(self.allocate(device, size_bytes, placing), content)
+
+    def poisoned(self, buffer: Buffer, content: Content) -> Buffer:
+        self.poisons.append(partial(buffer.poison, content.poison_byte))
+        self.poisons[-1]()
         return buffer
 
 

@@ -18,10 +18,11 @@ class PairEnds:
         """The end on `but` is left for `adopt`."""
         op = routed.op
         assert isinstance(op, Transfer | PingPong)
-        self._op = op
+        self._op, self._context = op, context
         # A network cannot write without reading, so a write sends its constant from a buffer.
         is_write = isinstance(op, Transfer) and op.mode == "write"
-        self._content = Content.of(routed.seed, 0 if is_write else 1)
+        fill = op.tuning.fill if isinstance(op, Transfer) else b""
+        self._content = Content.of(routed.seed, 0 if is_write else 1, fill)
         self.source: Buffer | None = None
         self.destination: Buffer | None = None
         self.echo: Buffer | None = None
@@ -29,9 +30,9 @@ class PairEnds:
         if context.owns(op.src) and op.src != but:
             self.source = context.source(op.src, op.size_bytes, self._content)
             if isinstance(op, PingPong):
-                self.echo = context.destination(op.src, op.size_bytes)
+                self.echo = context.destination(op.src, op.size_bytes, self._content)
         if context.owns(op.dst) and op.dst != but:
-            self.destination = context.destination(op.dst, op.size_bytes)
+            self.destination = context.destination(op.dst, op.size_bytes, self._content)
 
     def adopt(self, device: Device, buffer: Buffer) -> None:
         """Use memory that a library allocated."""
@@ -39,8 +40,7 @@ class PairEnds:
             buffer.fill(self._content)
             self.source = buffer
         else:
-            buffer.poison()
-            self.destination = buffer
+            self.destination = self._context.poisoned(buffer, self._content)
 
     def fault(self) -> str | None:
         held = ((self.destination, self._op.dst), (self.echo, self._op.src))
@@ -56,7 +56,8 @@ class CollectiveEnds:
         assert isinstance(op, Collective)
         assert team is not None
         self._op, self._seed, self._position = op, routed.seed, team.src_position
-        self.sent, self.received = (context.destination(*buffer) for buffer in op.buffers)
+        self.sent = context.allocate(*op.buffers[0])
+        self.received = context.destination(*op.buffers[1], self._content(0, 0))
         for share, content in self._shares(self.sent, self._inputs()):
             share.fill(content)
 

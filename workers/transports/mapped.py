@@ -1,37 +1,37 @@
 """Ops whose executor addresses all their memory itself: within a rank, or over `ipc` and `shm`."""
 
 from collections.abc import Mapping
-from contextlib import closing
 from typing import Any
 
 from linkgauge.workers.backends.base import Buffer, Work
 from linkgauge.workers.content import Content
 from linkgauge.workers.lanes.base import Lane
-from linkgauge.workers.ops import Gemm, RoutedOp, Transfer
-from linkgauge.workers.transports.base import Context, destination_fault
+from linkgauge.workers.ops import Chase, Device, Gemm, RoutedOp, Transfer
+from linkgauge.workers.transports.base import Context, Placing, destination_fault
 
 
 class MappedTransfer:
     """Each end's own rank allocates, fills and verifies it. The executor's rank maps them all."""
 
     def __init__(self, routed: RoutedOp, context: Context) -> None:
-        assert isinstance(routed.op, Transfer)
-        self._op = op = routed.op
-        self._context = context
-        self._content = Content.of(routed.seed, len(op.sources))
+        self._whole = routed.op
+        op = routed.op.as_read if isinstance(routed.op, Chase) else routed.op
+        assert isinstance(op, Transfer)
+        self._op, self._context = op, context
+        self._content = content = Content.of(routed.seed, len(op.sources), op.tuning.fill)
         self._ends = (*op.sources, *op.destinations)
         self._executes = context.owns(op.device)
         self._work: Work | None = None
         self._buffers: dict[int, Buffer] = {}
-        shared = not self._executes
-        for position, device in enumerate(self._ends):
+        for position, (device, kind) in enumerate(op.ends):
             if not context.owns(device):
                 continue
+            placing = Placing(not self._executes, kind, op.tuning.offset_bytes)
             if position < len(op.sources):
-                content = self._content.source(position)
-                self._buffers[position] = context.source(device, op.size_bytes, content, shared)
+                buffer = context.source(device, op.size_bytes, content.source(position), placing)
             else:
-                self._buffers[position] = context.destination(device, op.size_bytes, shared)
+                buffer = context.destination(device, op.size_bytes, content, placing)
+            self._buffers[position] = buffer
 
     def offer(self) -> dict[int, Any]:
         if self._executes:
@@ -42,19 +42,19 @@ class MappedTransfer:
         if not self._executes:
             return None
         op, backends, borrowed = self._op, self._context.backends, self._context.borrowed
-        buffers = []
-        for position, device in enumerate(self._ends):
-            buffer = self._buffers.get(position)
-            if buffer is None:
-                backend = backends[op.device] if device.is_gpu else backends.host
-                attached = backend.attach(offers[device.rank][position], op.size_bytes)
-                buffer = borrowed.enter_context(closing(attached))
-            buffers.append(buffer)
+        buffers = [
+            self._buffers.get(position) or self._attach(device, offers[device.rank][position])
+            for position, device in enumerate(self._ends)
+        ]
         sources, destinations = buffers[: len(op.sources)], buffers[len(op.sources) :]
-        self._work = backends[op.device].transfer(
-            op, sources, destinations, self._content, borrowed
-        )
-        return self._work.lane
+        if isinstance(self._whole, Chase):
+            work = backends.gpu(op.device.index).chase(self._whole, sources[0], borrowed)
+        else:
+            work = backends[op.device].transfer(op, sources, destinations, self._content, borrowed)
+        if work.poison:
+            self._context.poisons.append(work.poison)
+        self._work = work
+        return work.lane
 
     def verify(self) -> str | None:
         faults = [
@@ -65,6 +65,14 @@ class MappedTransfer:
         if self._work is not None and self._work.verify is not None:
             faults.append(self._work.verify())
         return "; ".join(filter(None, faults)) or None
+
+    def _attach(self, device: Device, handle: Any) -> Buffer:
+        op, backends = self._op, self._context.backends
+        offset = op.tuning.offset_bytes
+        backend = backends[op.device] if device.is_gpu else backends.host
+        whole = backend.attach(handle, offset + op.size_bytes)
+        self._context.borrowed.callback(whole.close)
+        return whole.view(offset, op.size_bytes) if offset else whole
 
 
 class LocalGemm:
@@ -84,4 +92,4 @@ class LocalGemm:
         return self._work.verify() if self._work.verify else None
 
 
-PARTS = {Transfer: MappedTransfer, Gemm: LocalGemm}
+PARTS = {Transfer: MappedTransfer, Chase: MappedTransfer, Gemm: LocalGemm}

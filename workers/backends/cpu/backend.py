@@ -18,17 +18,21 @@ from linkgauge.workers.backends.base import (
     checksum_fault,
     gemm_fault,
 )
+from linkgauge.workers.backends.cpu import numa
 from linkgauge.workers.backends.cpu.memory import HostBuffer, Spares
+from linkgauge.workers.backends.gpu import hip
 from linkgauge.workers.content import Content, checksum
 from linkgauge.workers.inventory import NumaNode
 from linkgauge.workers.lanes.jobs import Jobs
 from linkgauge.workers.lanes.threads import ThreadLane
 from linkgauge.workers.ops import Gemm, Transfer
 from linkgauge.workers.serving import WorkError
+from linkgauge.workers.tuning import MemoryKind
 
 _CACHE_LINE_BYTES = 64
 _SUM_CHUNK_BYTES = 1 << 20
 _CHECKED_LINES = 32
+_UNREAD = 0x9E3779B1
 
 _BRIEF_BYTES = 16 << 10
 """A call this small keeps the GIL: getting it back takes longer than the copy itself."""
@@ -52,24 +56,43 @@ class CpuBackend:
         self._spares = Spares()
         self.cpus = node.cpus or allowed_cpus
 
-    def allocate(self, size_bytes: int, shared: bool = False) -> HostBuffer:
-        return self._spares.take((size_bytes, shared), partial(self._place, size_bytes, shared))
+    def allocate(
+        self, size_bytes: int, shared: bool = False, kind: MemoryKind = "plain"
+    ) -> HostBuffer:
+        if kind in ("plain", "unpinned"):
+            return self._spares.take((size_bytes, shared), partial(self._place, size_bytes, shared))
+        node = self._node.index if self._place_memory else None
+        address = hip.runtime().allocate_host(size_bytes, kind, node)
+        buffer = HostBuffer((ctypes.c_char * size_bytes).from_address(address))
+        buffer.on_close = lambda _: hip.runtime().free_host(address)
+        return self._checked(buffer) if self._place_memory else buffer
 
     def attach(self, handle: Any, size_bytes: int) -> HostBuffer:
         return self._spares.take(handle, partial(HostBuffer.attach, handle, size_bytes))
 
     def _place(self, size_bytes: int, shared: bool) -> HostBuffer:
         buffer = HostBuffer.allocate(size_bytes, shared)
-        if self._place_memory and not buffer.bind(self._node.index):
-            if not self._node.cpus:
-                raise WorkError(
-                    f"cannot place memory on NUMA node {self._node.index}: mbind is not permitted, "
-                    "and this rank has no core there"
-                )
-            # A page lands on the node of the core that first writes to it.
-            toucher = Jobs()
-            toucher.start(buffer.poison, self._node.cpus)
-            toucher.wait()
+        if not self._place_memory:
+            return buffer
+        if not numa.bind(buffer.address, size_bytes, self._node.index) and not self._node.cpus:
+            buffer.close()
+            raise WorkError(
+                f"cannot place memory on NUMA node {self._node.index}: mbind is not permitted, "
+                "and this rank has no core there"
+            )
+        return self._checked(buffer)
+
+    def _checked(self, buffer: HostBuffer) -> HostBuffer:
+        # Without a policy, a page lands on the node of the core that first writes to it.
+        toucher = Jobs()
+        toucher.start(buffer.poison, self.cpus)
+        toucher.wait()
+        if share := numa.share_elsewhere(buffer.address, buffer.size_bytes, self._node.index):
+            buffer.close()
+            raise WorkError(
+                f"{100 * share:.3g}% of a buffer's pages are not on NUMA node {self._node.index}. "
+                "The node may be short of free memory"
+            )
         return buffer
 
     def transfer(
@@ -81,7 +104,7 @@ class CpuBackend:
         resources: ExitStack,
     ) -> Work:
         spans = split(op.size_bytes, op.threads)
-        sums = [0] * len(spans)
+        sums = [_UNREAD] * len(spans)
         calls: list[Callable[[], object]] = []
         for thread, span in enumerate(spans):
             if not destinations:
@@ -94,8 +117,13 @@ class CpuBackend:
         def verify_read() -> str | None:
             return checksum_fault(sum(sums) % 2**32, content.checksum(op.size_bytes))
 
-        lane = ThreadLane(calls, self.cpus, brief=op.size_bytes <= _BRIEF_BYTES)
-        return Work(lane, None if destinations else verify_read)
+        def poison_sums() -> None:
+            sums[:] = [_UNREAD] * len(sums)
+
+        if (repeats := op.tuning.sub_iterations) > 1:
+            calls = [partial(_repeat, call, repeats) for call in calls]
+        lane = ThreadLane(calls, self.cpus, brief=op.size_bytes * repeats <= _BRIEF_BYTES)
+        return Work(lane) if destinations else Work(lane, verify_read, poison_sums)
 
     def gemm(self, op: Gemm, seed: int, resources: ExitStack) -> Work:
         dtype: Any = {"fp64": np.float64, "fp32": np.float32}[op.dtype]
@@ -159,6 +187,11 @@ def _writer(
         for buffer in destinations
     ]
     return calls[0] if len(calls) == 1 else lambda: [call() for call in calls]
+
+
+def _repeat(call: Callable[[], object], times: int) -> None:
+    for _ in range(times):
+        call()
 
 
 def _read(inputs: Sequence[Bytes], sums: list[int], thread: int) -> None:

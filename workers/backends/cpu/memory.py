@@ -4,7 +4,6 @@ import copy
 import ctypes
 import mmap
 import os
-import platform
 import uuid
 from collections.abc import Callable, Hashable
 from contextlib import suppress
@@ -19,8 +18,6 @@ from linkgauge.workers.serving import WorkError
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.memcmp.argtypes = (ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)
 
-_SYS_MBIND = {"x86_64": 237, "aarch64": 235, "ppc64le": 259}
-_MPOL_BIND = 2
 _MFD_CLOEXEC = 1
 _HUGE_PAGE_BYTES = 2 << 20
 _SPARE_BYTES = 256 << 10
@@ -71,16 +68,6 @@ class HostBuffer:
         # Populated now, so that no page fault is timed.
         return _map(size_bytes, descriptor, mmap.MAP_SHARED | mmap.MAP_POPULATE)
 
-    def bind(self, numa_node: int) -> bool:
-        """Have the pages made on that node. False where the system forbids it, as Docker does."""
-        if platform.machine() not in _SYS_MBIND:
-            return False
-        mask = (ctypes.c_ulong * (numa_node // 64 + 1))()
-        mask[numa_node // 64] = 1 << (numa_node % 64)
-        arguments = (self.address, self.size_bytes, _MPOL_BIND, ctypes.addressof(mask))
-        call = (_SYS_MBIND[platform.machine()], *arguments, 64 * len(mask) + 1, 0)
-        return bool(_libc.syscall(*map(ctypes.c_ulong, call)) == 0)
-
     def view(self, offset: int, size_bytes: int) -> "HostBuffer":
         view = copy.copy(self)
         view.data = self.data[offset : offset + size_bytes]
@@ -91,8 +78,8 @@ class HostBuffer:
         for offset, piece in content.rows(self.size_bytes):
             self.data[offset : offset + piece.size] = piece
 
-    def poison(self) -> None:
-        ctypes.memset(self.address, POISON_BYTE, self.size_bytes)
+    def poison(self, byte: int = POISON_BYTE) -> None:
+        ctypes.memset(self.address, byte, self.size_bytes)
 
     def first_mismatch(self, content: Content) -> int | None:
         for offset, piece in content.rows(self.size_bytes):

@@ -1,28 +1,23 @@
-"""The CUDA back end: one GPU's memory, SMs and copy engines."""
+"""The GPU back end: one GPU's memory, SMs and copy engines."""
 
 from collections.abc import Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
-import numpy as np
 from cupy.cuda import runtime
 
-from linkgauge.workers.backends.base import (
-    Buffer,
-    Work,
-    checksum_fault,
-)
+from linkgauge.workers.backends.base import Buffer, Work
+from linkgauge.workers.backends.gpu.chase import chase
 from linkgauge.workers.backends.gpu.context import GpuContext
 from linkgauge.workers.backends.gpu.gemm import Blas
-from linkgauge.workers.backends.gpu.memory import GpuBuffer, content_argument
+from linkgauge.workers.backends.gpu.jobs import Job, SingleStream, own_stream
+from linkgauge.workers.backends.gpu.memory import GpuBuffer
 from linkgauge.workers.content import Content
-from linkgauge.workers.kernels import MAX_ENDS, Shape
 from linkgauge.workers.lanes.streams import StreamLane
-from linkgauge.workers.ops import Gemm, Transfer
-
-_PORTABLE_AND_MAPPED = 3
-_ENDS = np.dtype([("sources", "u8", MAX_ENDS), ("destinations", "u8", MAX_ENDS)])
+from linkgauge.workers.lanes.threads import ThreadLane
+from linkgauge.workers.ops import Chase, Gemm, Transfer
+from linkgauge.workers.tuning import MemoryKind
 
 
 class GpuBackend:
@@ -31,22 +26,15 @@ class GpuBackend:
     def __init__(self, ordinal: int) -> None:
         self.gpu = GpuContext.numbered(ordinal)
         self._blas = Blas(self.gpu, lambda size_bytes: self.allocate(size_bytes))
+        self._single_stream: SingleStream | None = None
 
-    def allocate(self, size_bytes: int, shared: bool = False) -> GpuBuffer:
-        return GpuBuffer.allocate(self.gpu, size_bytes, shared)
+    def allocate(
+        self, size_bytes: int, shared: bool = False, kind: MemoryKind = "plain"
+    ) -> GpuBuffer:
+        return GpuBuffer.allocate(self.gpu, size_bytes, shared, kind)
 
     def attach(self, handle: Any, size_bytes: int) -> GpuBuffer:
         return GpuBuffer.attach(self.gpu, handle, size_bytes)
-
-    def address(self, buffer: Buffer, resources: ExitStack) -> int:
-        """Where this GPU finds a buffer: through peer access, or by pinning host memory."""
-        if isinstance(buffer, GpuBuffer):
-            self.gpu.reach(buffer.gpu)
-            return buffer.address
-        self.gpu.use()
-        runtime.hostRegister(buffer.address, buffer.size_bytes, _PORTABLE_AND_MAPPED)
-        resources.callback(runtime.hostUnregister, buffer.address)
-        return int(runtime.pointerGetAttributes(buffer.address).devicePointer)
 
     def transfer(
         self,
@@ -56,42 +44,53 @@ class GpuBackend:
         content: Content,
         resources: ExitStack,
     ) -> Work:
-        inputs = [self.address(buffer, resources) for buffer in sources]
-        outputs = [self.address(buffer, resources) for buffer in destinations]
-        stream = resources.enter_context(self.gpu.stream())
+        addresses = [
+            self._address(buffer, kind, resources)
+            for buffer, (_, kind) in zip((*sources, *destinations), op.ends, strict=True)
+        ]
         if op.executor == "dma":
-            copy = partial(runtime.memcpyAsync, outputs[0], inputs[0])
-            copy(1, runtime.memcpyDefault, stream.ptr)  # loads what the driver needs for it
-            stream.synchronize()
-            launch = partial(copy, op.size_bytes, runtime.memcpyDefault, stream.ptr)
-            return Work(StreamLane(self.gpu, stream, launch))
+            return self._dma(op, addresses, resources)
+        job = Job(self.gpu, op, addresses, content, resources)
+        new_stream = self.gpu.stream(op.tuning.kernel.cu_mask)
+        if not op.tuning.kernel.single_stream:
+            return job.work(own_stream(self.gpu, job, resources.enter_context(new_stream)))
+        if self._single_stream is None:
+            stream = resources.enter_context(new_stream)
+            self._single_stream = SingleStream(self.gpu, stream, resources)
+            resources.callback(setattr, self, "_single_stream", None)
+        return job.work(self._single_stream.join(job))
 
-        shape = Shape.of(op, self.gpu.sm_count)
-        ends = np.zeros(1, _ENDS)
-        ends["sources"][0, : len(inputs)] = inputs
-        ends["destinations"][0, : len(outputs)] = outputs
-        sums = None
-        if not outputs:
-            sums = resources.enter_context(closing(self.allocate(4 * shape.blocks)))
-            sums.poison()
-        arguments = (
-            ends,
-            np.uint64(op.size_bytes),
-            np.uint32(content.fill_byte * 0x01010101),
-            np.uint64(sums.address if sums else 0),
-        )
-        kernel = self.gpu.kernel("transfer.cu", "transfer", shape.options)
-        launch = partial(kernel, (shape.blocks,), (shape.threads,), arguments, stream=stream)
-        verify = partial(self._verify_read, sums, op.size_bytes, content) if sums else None
-        return Work(StreamLane(self.gpu, stream, launch), verify)
+    def chase(self, op: Chase, chain: Buffer, resources: ExitStack) -> Work:
+        return chase(self.gpu, op, self._address(chain, op.memory, resources), resources)
 
     def gemm(self, op: Gemm, seed: int, resources: ExitStack) -> Work:
         return self._blas.gemm(op, seed, resources)
 
-    def _verify_read(self, sums: GpuBuffer, size_bytes: int, content: Content) -> str | None:
-        kernel = self.gpu.kernel("buffer.cu", "expected_checksum")
-        arguments = (np.uint64(size_bytes), content_argument(content))
-        expected = self.gpu.reduce(kernel, *arguments, initial=0)
-        found = np.empty(sums.size_bytes // 4, np.uint32)
-        runtime.memcpy(found.ctypes.data, sums.address, found.nbytes, runtime.memcpyDeviceToHost)
-        return checksum_fault(int(found.sum(dtype=np.uint32)), expected % 2**32)
+    def _address(self, buffer: Buffer, kind: MemoryKind, resources: ExitStack) -> int:
+        """Where this GPU finds a buffer: through peer access, or by pinning host memory."""
+        if isinstance(buffer, GpuBuffer):
+            self.gpu.reach(buffer.gpu)
+            if kind == "managed":
+                buffer.lend_to(self.gpu)
+            return buffer.address
+        if kind != "plain":  # it is to stay unpinned, or the runtime made it
+            return buffer.address
+        return resources.enter_context(self.gpu.pinned(buffer.address, buffer.size_bytes))
+
+    def _dma(self, op: Transfer, addresses: Sequence[int], resources: ExitStack) -> Work:
+        stream = resources.enter_context(self.gpu.stream())
+        copy = partial(runtime.memcpyAsync, addresses[1], addresses[0])
+        copy(1, runtime.memcpyDefault, stream.ptr)  # loads what the driver needs for it
+        stream.synchronize()
+        launch = partial(copy, op.size_bytes, runtime.memcpyDefault, stream.ptr)
+        lane = StreamLane(self.gpu, stream, launch, op.tuning.sub_iterations)
+        if "unpinned" not in op.memories:
+            return Work(lane)
+
+        def copy_and_wait() -> None:
+            """The calling thread stages unpinned memory, so it is part of what is timed."""
+            self.gpu.use(stream)
+            lane.iterate()
+            stream.synchronize()
+
+        return Work(ThreadLane([copy_and_wait], cpus=()))

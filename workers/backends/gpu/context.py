@@ -2,7 +2,7 @@
 
 import ctypes
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
@@ -12,17 +12,31 @@ import numpy as np
 from cupy.cuda import runtime
 
 from linkgauge.workers import kernels
+from linkgauge.workers.backends.gpu import hip
+from linkgauge.workers.kernels.shapes import Limits
 
 NOTHING = 2**64 - 1
 """What a search kernel leaves when it finds nothing."""
 
+_PORTABLE_AND_MAPPED = 3
 _NOT_READY = 600
 _PEER_ACCESS_ALREADY_ENABLED = 704
 
 
 @cache
 def _module(file: str, options: tuple[str, ...]) -> Any:
-    return cupy.RawModule(code=kernels.source(file), options=options)
+    return cupy.RawModule(code=kernels.source(file, options))
+
+
+def _limits(properties: dict[str, Any]) -> Limits:
+    if runtime.is_hip:
+        architecture = properties["gcnArchName"].decode().partition(":")[0]
+        shared_bytes = properties["sharedMemPerBlock"]
+    else:
+        architecture = f"sm_{properties['major']}{properties['minor']}"
+        shared_bytes = properties["sharedMemPerBlockOptin"]
+    sm_count, wave_size = properties["multiProcessorCount"], properties["warpSize"]
+    return Limits(sm_count, wave_size, shared_bytes, architecture)
 
 
 class GpuContext:
@@ -31,13 +45,16 @@ class GpuContext:
     def __init__(self, ordinal: int) -> None:
         self.ordinal = ordinal
         self.use()
-        self.sm_count: int = runtime.getDeviceProperties(ordinal)["multiProcessorCount"]
+        self.limits = _limits(runtime.getDeviceProperties(ordinal))
+        self.clock_hz = hip.runtime().clock_hz(ordinal) if runtime.is_hip else 10**9
+        """Of the clock that its kernels read."""
         self._scratch = runtime.malloc(8)
         self._kernels: dict[tuple[str, str, tuple[str, ...]], Any] = {}
         self._streams: list[Any] = []
         self._events: list[int] = []
         self._peers = {ordinal}
         self._anchor = (runtime.eventCreate(), 0)
+        self._clock_stream = cupy.cuda.Stream(non_blocking=True)
 
     @staticmethod
     @cache
@@ -59,7 +76,7 @@ class GpuContext:
     def run(self, kernel: Any, *arguments: object) -> None:
         """Run an untimed kernel over the whole GPU, to its end."""
         self.use()
-        kernel((8 * self.sm_count,), (256,), arguments)
+        kernel((8 * self.limits.sm_count,), (256,), arguments)
         runtime.deviceSynchronize()
 
     def reduce(self, kernel: Any, *arguments: object, initial: int) -> int:
@@ -83,8 +100,34 @@ class GpuContext:
         self._peers.add(peer.ordinal)
 
     @contextmanager
-    def stream(self) -> Iterator[Any]:
+    def pinned(self, address: int, size_bytes: int) -> Iterator[int]:
+        """Yields where the GPU finds this host memory."""
         self.use()
+        if runtime.is_hip:
+            hip.runtime().pin(address, size_bytes)
+        else:
+            runtime.hostRegister(address, size_bytes, _PORTABLE_AND_MAPPED)
+        try:
+            if runtime.is_hip:
+                yield hip.runtime().device_address(address)
+            else:
+                yield int(runtime.pointerGetAttributes(address).devicePointer)
+        finally:
+            (hip.runtime().unpin if runtime.is_hip else runtime.hostUnregister)(address)
+
+    @staticmethod
+    def allocate_signals(size_bytes: int) -> int:
+        """Host memory in which every GPU and the host see each other's writes at once."""
+        flags = hip.SIGNAL_FLAGS if runtime.is_hip else _PORTABLE_AND_MAPPED
+        return int(runtime.hostAlloc(size_bytes, flags))
+
+    @contextmanager
+    def stream(self, cu_mask: Sequence[int] = ()) -> Iterator[Any]:
+        self.use()
+        if cu_mask:
+            with hip.runtime().masked_stream(cu_mask) as masked:
+                yield cupy.cuda.Stream.from_external(masked)
+            return
         stream = self._streams.pop() if self._streams else cupy.cuda.Stream(non_blocking=True)
         try:
             yield stream
@@ -112,7 +155,7 @@ class GpuContext:
         best_ns = None
         for attempt in range(20):
             before_ns = time.monotonic_ns()
-            runtime.eventRecord(event, 0)
+            runtime.eventRecord(event, self._clock_stream.ptr)
             runtime.eventSynchronize(event)
             trip_ns = time.monotonic_ns() - before_ns
             self._anchor = (event, before_ns + trip_ns // 2)

@@ -5,12 +5,9 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from cupy.cuda import runtime
 
 from linkgauge.workers.backends.gpu.context import GpuContext
 from linkgauge.workers.serving import WorkError
-
-_PORTABLE_AND_MAPPED = 3
 
 
 class Gate:
@@ -19,7 +16,7 @@ class Gate:
     timeout_s = 30
 
     def __init__(self) -> None:
-        self._address = runtime.hostAlloc(16, _PORTABLE_AND_MAPPED)
+        self._address = GpuContext.allocate_signals(16)
         self._signals = (ctypes.c_uint64 * 2).from_address(self._address)
         self._signals[:] = [0, 0]
         self._ticket = 0
@@ -36,7 +33,7 @@ class Gate:
 
     def queue(self, gpu: GpuContext, stream: Any) -> None:
         self._ticket += 1
-        arguments = (self._address, self._ticket, self.timeout_s * 10**9)
+        arguments = (self._address, self._ticket, self.timeout_s * gpu.clock_hz)
         self.load(gpu)((1,), (1,), tuple(map(np.uint64, arguments)), stream=stream)
 
     def open(self) -> None:
@@ -47,6 +44,6 @@ class Gate:
         if self._signals[1]:
             raise WorkError(
                 f"a GPU waited {self.timeout_s} s for its work to be queued, because launches "
-                "block. Unset CUDA_LAUNCH_BLOCKING, and run without a profiler that serialises "
-                "kernels"
+                "block. Unset CUDA_LAUNCH_BLOCKING or HIP_LAUNCH_BLOCKING, and run without a "
+                "profiler that serialises kernels"
             )

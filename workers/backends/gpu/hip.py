@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
 
-from linkgauge.workers.backends.gpu.memory_policy import allocating_on
+from linkgauge.workers.backends.cpu.numa import allocating_on
 from linkgauge.workers.serving import WorkError
 from linkgauge.workers.tuning import MemoryKind
 

@@ -1,29 +1,45 @@
 """GPU memory, private or shared between the ranks of a node."""
 
+import copy
 from collections.abc import Callable
 
 import numpy as np
 from cupy.cuda import runtime
 
+from linkgauge.workers.backends.gpu import hip
 from linkgauge.workers.backends.gpu.context import NOTHING, GpuContext
 from linkgauge.workers.content import POISON_BYTE, Content
 from linkgauge.workers.kernels import MAX_ENDS
 from linkgauge.workers.serving import WorkError
+from linkgauge.workers.tuning import MAX_FILL_BYTES, MemoryKind
 
 _OUT_OF_MEMORY = 2
 _IPC_GRANULE_BYTES = 2 << 20
 """An IPC handle shares a whole granule, so a shared buffer gets granules of its own."""
 
+_SET_PREFERRED_LOCATION, _SET_ACCESSED_BY = 3, 5
+
 _CONTENT = np.dtype(
-    [("seeds", "u4", MAX_ENDS), ("sources", "u4"), ("fill_word", "u4"), ("weights", "u4", 2)]
+    [
+        ("seeds", "u4", MAX_ENDS),
+        ("sources", "u4"),
+        ("fill_word", "u4"),
+        ("weights", "u4", 2),
+        ("pattern_words", "u4"),
+        ("pattern", "u4", MAX_FILL_BYTES),
+    ]
 )
 
 
 def content_argument(content: Content) -> object:
     """The `Content` of content.cuh. CuPy passes an array of one struct by value."""
-    seeds = (*content.seeds, *[0] * (MAX_ENDS - len(content.seeds)))
-    fill_word = content.fill_byte * 0x01010101
-    return np.array([(seeds, len(content.seeds), fill_word, content.weights or (0, 0))], _CONTENT)
+    record = np.zeros(1, _CONTENT)
+    record["seeds"][0, : len(content.seeds)] = content.seeds
+    record["sources"], record["fill_word"] = len(content.seeds), content.fill_byte * 0x01010101
+    record["weights"] = content.weights or 0
+    record["pattern_words"] = content.pattern.size
+    record["pattern"][0, : content.pattern.size] = content.pattern
+    return record
 
 
 class GpuBuffer:
@@ -31,23 +47,33 @@ class GpuBuffer:
         self, gpu: GpuContext, address: int, size_bytes: int, free: Callable[[int], None]
     ) -> None:
         self.gpu = gpu
-        self.address = address
+        self.address = self._base = address
         self.size_bytes = size_bytes
         self._free = free
 
     @staticmethod
-    def allocate(gpu: GpuContext, size_bytes: int, shared: bool) -> "GpuBuffer":
+    def allocate(
+        gpu: GpuContext, size_bytes: int, shared: bool = False, kind: MemoryKind = "plain"
+    ) -> "GpuBuffer":
         gpu.use()
-        padding = -size_bytes % _IPC_GRANULE_BYTES if shared else 0
+        padded_bytes = size_bytes + (-size_bytes % _IPC_GRANULE_BYTES if shared else 0)
+        if kind in ("fine", "uncached"):
+            address = hip.runtime().allocate(padded_bytes, kind)
+            return GpuBuffer(gpu, address, size_bytes, hip.runtime().free)
+        if kind == "managed":
+            # It would be granted beyond what is free, and then page, or hang the GPU.
+            if size_bytes > runtime.memGetInfo()[0]:
+                raise _out_of_memory(gpu, size_bytes)
+            address = runtime.mallocManaged(size_bytes)
+            runtime.memAdvise(address, size_bytes, _SET_PREFERRED_LOCATION, gpu.ordinal)
+            runtime.memPrefetchAsync(address, size_bytes, gpu.ordinal, 0)
+            return GpuBuffer(gpu, address, size_bytes, runtime.free)
         try:
-            return GpuBuffer(gpu, runtime.malloc(size_bytes + padding), size_bytes, runtime.free)
+            return GpuBuffer(gpu, runtime.malloc(padded_bytes), size_bytes, runtime.free)
         except runtime.CUDARuntimeError as error:
             if error.status != _OUT_OF_MEMORY:
                 raise
-            raise WorkError(
-                f"cannot allocate {size_bytes:,} bytes on GPU {gpu.ordinal}, "
-                f"which has {runtime.memGetInfo()[0]:,} free"
-            ) from error
+            raise _out_of_memory(gpu, size_bytes) from error
 
     @staticmethod
     def attach(gpu: GpuContext, handle: bytes, size_bytes: int) -> "GpuBuffer":
@@ -57,14 +83,20 @@ class GpuBuffer:
         return GpuBuffer(gpu, address, size_bytes, runtime.ipcCloseMemHandle)
 
     def view(self, offset: int, size_bytes: int) -> "GpuBuffer":
-        return GpuBuffer(self.gpu, self.address + offset, size_bytes, lambda _: None)
+        view = copy.copy(self)
+        view.address, view.size_bytes = self.address + offset, size_bytes
+        return view
+
+    def lend_to(self, gpu: GpuContext) -> None:
+        """Let a GPU use managed memory where it is. If it migrated, no link would be measured."""
+        runtime.memAdvise(self.address, self.size_bytes, _SET_ACCESSED_BY, gpu.ordinal)
 
     def fill(self, content: Content) -> None:
         self.gpu.run(self.gpu.kernel("buffer.cu", "fill"), *self._span(), content_argument(content))
 
-    def poison(self) -> None:
+    def poison(self, byte: int = POISON_BYTE) -> None:
         self.gpu.use()
-        runtime.memset(self.address, POISON_BYTE, self.size_bytes)
+        runtime.memset(self.address, byte, self.size_bytes)
         runtime.deviceSynchronize()
 
     def first_mismatch(self, content: Content) -> int | None:
@@ -74,7 +106,7 @@ class GpuBuffer:
 
     def export(self) -> bytes:
         self.gpu.use()
-        return bytes(runtime.ipcGetMemHandle(self.address))
+        return bytes(runtime.ipcGetMemHandle(self._base))
 
     def close(self) -> None:
         self.gpu.use()
@@ -82,3 +114,10 @@ class GpuBuffer:
 
     def _span(self) -> tuple[np.uint64, np.uint64]:
         return np.uint64(self.address), np.uint64(self.size_bytes)
+
+
+def _out_of_memory(gpu: GpuContext, size_bytes: int) -> WorkError:
+    return WorkError(
+        f"cannot allocate {size_bytes:,} bytes on GPU {gpu.ordinal}, "
+        f"which has {runtime.memGetInfo()[0]:,} free"
+    )

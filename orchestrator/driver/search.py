@@ -1,0 +1,89 @@
+"""`blocks: best`: finds a step's block count in brief trials, which leave no rows."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from linkgauge.orchestrator.analysis.outcome import Outcome
+from linkgauge.orchestrator.cluster import Cluster
+from linkgauge.orchestrator.planner.steps import PlannedStep
+from linkgauge.workers.ops import Schedule, Transfer
+
+_TRIAL = Schedule(warmups=1, iterations=3)
+_AS_GOOD = 0.99
+_REFINEMENTS = 4
+
+
+def run_best(
+    step: PlannedStep, cluster: Cluster, run: Callable[[PlannedStep], Outcome]
+) -> tuple[PlannedStep, Outcome]:
+    """The count that wins is measured afresh, since the winner of many trials was also lucky."""
+    searching = {routed.index: routed.op for routed in step.ops if routed.searches}
+    rates: dict[int | None, float] = {}
+    for blocks in _candidates(step, cluster, rates):
+        trial = replace(_with_blocks(step, blocks), schedule=_TRIAL)
+        outcome = run(trial)
+        if outcome.failures or outcome.faults:
+            return trial, outcome
+        seconds = {index: np.median(outcome.intervals[index].seconds) for index in searching}
+        rates[blocks] = sum(
+            op.size_bytes / max(float(seconds[index]), 1e-9)
+            for index, op in searching.items()
+            if isinstance(op, Transfer)
+        )
+    best = _with_blocks(step, _fewest_as_good(rates))
+    return best, run(best)
+
+
+def _candidates(
+    step: PlannedStep, cluster: Cluster, rates: dict[int | None, float]
+) -> Iterator[int | None]:
+    """Doublings, then bisections next to the best so far. The caller fills `rates` meanwhile."""
+    least, most, may_take_all = _range(step, cluster)
+    yield from dict.fromkeys(min(least << n, most) for n in range(most.bit_length() + 1))
+    if may_take_all:
+        yield None
+    for _ in range(_REFINEMENTS):
+        if (best := _fewest_as_good(rates)) is None:
+            return
+        tried = [blocks for blocks in rates if blocks]
+        below = max((blocks for blocks in tried if blocks < best), default=best)
+        above = min((blocks for blocks in tried if blocks > best), default=best)
+        middles = {(below + best) // 2, (best + above) // 2}
+        yield from sorted(middles - rates.keys())
+
+
+def _range(step: PlannedStep, cluster: Cluster) -> tuple[int, int, bool]:
+    """By default the most that lets every kernel of the step have SMs of its own."""
+    free: dict[tuple[str, str], int] = {}
+    searching: Counter[tuple[str, str]] = Counter()
+    is_alone = True
+    for routed in step.ops:
+        if isinstance(op := routed.op, Transfer) and op.executor == "kernel":
+            gpu = cluster.identity(op.device)
+            is_alone &= gpu not in free and not op.tuning.kernel.single_stream
+            free[gpu] = free.get(gpu, cluster.gpu(op.device).sm_count) - (op.blocks or 0)
+            if op.tuning.kernel.search:
+                least, most = op.tuning.kernel.search
+                searching[gpu] += 1
+    fitting = min(free[gpu] // count for gpu, count in searching.items())
+    return least, most or max(least, fitting), is_alone and most is None
+
+
+def _fewest_as_good(rates: dict[int | None, float]) -> int | None:
+    enough = _AS_GOOD * max(rates.values())
+    return min(
+        (blocks for blocks, rate in rates.items() if blocks and rate >= enough), default=None
+    )
+
+
+def _with_blocks(step: PlannedStep, blocks: int | None) -> PlannedStep:
+    ops = (
+        replace(routed, op=replace(routed.op, blocks=blocks))
+        if routed.searches and isinstance(routed.op, Transfer)
+        else routed
+        for routed in step.ops
+    )
+    return replace(step, ops=tuple(ops))

@@ -1,0 +1,86 @@
+"""What executors can do with each kind of memory and each setting. Nothing is ever ignored."""
+
+from linkgauge.orchestrator.cluster import Cluster
+from linkgauge.workers.kernels.shapes import Limits
+from linkgauge.workers.ops import Transfer
+from linkgauge.workers.tuning import MemoryKind
+
+_MOST_BLOCKS_IN_A_STREAM = 16_384
+_AMD_ONLY: dict[MemoryKind, str] = {
+    "fine": "fine-grained",
+    "noncoherent": "non-coherent",
+    "uncached": "uncached",
+}
+
+
+def obstacle_in_a_node(op: Transfer, cluster: Cluster) -> str | None:
+    return (
+        _executor_obstacle(op)
+        or (_memory_obstacle(op, cluster) if op.memories else None)
+        or (_kernel_obstacle(op, cluster) if op.executor == "kernel" else None)
+    )
+
+
+def obstacle_on_a_network(op: Transfer, transport: str) -> str | None:
+    if len(op.sources) > 1 or len(op.destinations) > 1 or op.device not in (op.src, op.dst):
+        return f"{transport} needs one source and one destination, and runs at one of them"
+    if op.executor == "dma":
+        return f"a copy engine cannot send over {transport}"
+    if op.mode == "read" and transport != "mpi":
+        return f"{transport} has no one-sided read; mpi has"
+    if set(op.memories) - {"plain", "unpinned"}:
+        return f"{transport} moves only plain memory: use G or C"
+    if op.tuning.offset_bytes or op.tuning.sub_iterations > 1:
+        return f"offset and sub_iterations do not apply over {transport}"
+    return None
+
+
+def _executor_obstacle(op: Transfer) -> str | None:
+    if op.executor == "cpu":
+        if any(device.is_gpu for device in op.devices):
+            return "CPU threads cannot reach GPU memory: use a kernel or the copy engine"
+    elif not op.device.is_gpu:
+        return f"the {op.executor} executor needs a GPU, and {op.device} is host memory"
+    elif op.executor == "dma":
+        if op.mode != "copy":
+            return f"a copy engine only copies: it cannot {op.mode} alone"
+        if not op.src.is_gpu and not op.dst.is_gpu:
+            return "the driver copies from host to host with the CPU: use CPU threads or a kernel"
+    return None
+
+
+def _memory_obstacle(op: Transfer, cluster: Cluster) -> str | None:
+    for end, kind in op.ends:
+        where = "GPU" if end.is_gpu else "host"
+        if kind in _AMD_ONLY and not any(gpu.is_amd for gpu in cluster.ranks[end.rank].gpus):
+            return f"{_AMD_ONLY[kind]} {where} memory needs an AMD GPU: use {end.kind}{end.index}"
+        if kind == "unpinned" and op.executor == "kernel":
+            return f"a kernel cannot reach unpinned memory: use C{end.index}, or the copy engine"
+        is_private = kind == "managed" or (kind in _AMD_ONLY and not end.is_gpu)
+        if is_private and end.rank != op.device.rank:
+            name = _AMD_ONLY.get(kind, kind)
+            return f"ranks cannot share {name} {where} memory: give one rank both devices"
+    return None
+
+
+def _kernel_obstacle(op: Transfer, cluster: Cluster) -> str | None:
+    kernel, gpu = op.tuning.kernel, cluster.gpu(op.device)
+    limits = Limits(gpu.sm_count, gpu.wave_size, gpu.shared_bytes, gpu.architecture)
+    if kernel.block_size and kernel.block_size % gpu.wave_size:
+        return f"block_size must be a multiple of this GPU's wave, which is {gpu.wave_size} threads"
+    if kernel.shared_bytes > limits.dynamic_shared_bytes:
+        return f"shared_memory is at most {limits.dynamic_shared_bytes:,} bytes on this GPU"
+    if kernel.cu_mask and not gpu.is_amd:
+        return "cu_mask needs an AMD GPU: limit the kernel with blocks"
+    if kernel.cu_mask and kernel.cu_mask[-1] >= gpu.sm_count:
+        return f"cu_mask names CU {kernel.cu_mask[-1]}, and this GPU has 0-{gpu.sm_count - 1}"
+    if kernel.single_stream and (op.blocks or 0) > _MOST_BLOCKS_IN_A_STREAM:
+        return f"single_stream takes at most {_MOST_BLOCKS_IN_A_STREAM:,} blocks for a transfer"
+    if kernel.method == "bulk":
+        if not limits.has_bulk_copy:
+            return f"a bulk copy needs sm_90 or later, and this is {gpu.architecture}: use loads"
+        if len(op.sources) != 1 or not op.destinations:
+            return "a bulk copy needs one source and a destination: use loads"
+        if kernel.unroll or kernel.wave_order:
+            return "a bulk copy has no unroll or wave_order: use loads"
+    return None

@@ -1,0 +1,130 @@
+"""How transfer.cu is compiled and launched for the ops of one launch."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from linkgauge.workers.ops import Transfer
+
+BULK_STAGE_BYTES = 16 << 10
+
+_VECTOR_BYTES = 16
+_MOST_THREADS = 2**32 - 1
+"""In one launch on an AMD GPU."""
+_MOST_BULK_STAGES = 12
+_MOST_ENDS_IN_REGISTERS = 16
+_MOST_BLOCKS_FOR_BULK = 24
+_SHORT_UNROLL = {"copy": 2, "read": 8, "write": 2}
+_STATIC_SHARED_BYTES = 1 << 10
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What a shape has to know of its GPU."""
+
+    sm_count: int
+    wave_size: int
+    shared_bytes: int
+    architecture: str
+
+    @property
+    def has_bulk_copy(self) -> bool:
+        return self.architecture.startswith("sm_") and int(self.architecture[3:]) >= 90
+
+    @property
+    def dynamic_shared_bytes(self) -> int:
+        return self.shared_bytes - _STATIC_SHARED_BYTES
+
+
+@dataclass(frozen=True, order=True)
+class Form:
+    """The code that one op runs."""
+
+    sources: int
+    destinations: int
+    unroll: int
+    bulk: bool
+
+
+@dataclass(frozen=True)
+class Shape:
+    options: tuple[str, ...]
+    threads: int
+    shared_bytes: int
+    blocks: tuple[int, ...]
+    """Of each op."""
+    forms: tuple[int, ...]
+    """The number of each op's form."""
+
+    @staticmethod
+    def of(ops: Sequence[Transfer], limits: Limits) -> "Shape":
+        """The ops come from one test, so they differ only in their ends, sizes and blocks."""
+        tuning, kernel = ops[0].tuning, ops[0].tuning.kernel
+        if _takes_short_blocks(ops[0]):
+            # The hardware hands them out in address order, and balances the SMs.
+            (op,) = ops
+            threads = kernel.block_size or 256
+            unroll = kernel.unroll or min(_SHORT_UNROLL[op.mode], 8 if len(op.sources) < 2 else 2)
+            tiles = op.size_bytes // (threads * unroll * _VECTOR_BYTES)
+            blocks = [max(1, min(tiles, _MOST_THREADS // threads))]
+            forms = [Form(len(op.sources), len(op.destinations), unroll, bulk=False)]
+        else:
+            threads = kernel.block_size or 512
+            blocks = [op.blocks or limits.sm_count for op in ops]
+            forms = [_form(op, n, threads, limits) for op, n in zip(ops, blocks, strict=True)]
+        distinct = sorted(set(forms))
+        order = kernel.wave_order or "wuc"
+        defines = {
+            "FORMS": "".join(
+                f"FORM({n},{form.sources},{form.destinations},{form.unroll},{form.bulk:d})"
+                for n, form in enumerate(distinct)
+            ),
+            "THREADS": threads,
+            "WAVE_SIZE": limits.wave_size,
+            **{f"ORDER_{axis.upper()}": order.index(axis) for axis in "uwc"},
+            "CONTIGUOUS": int(kernel.partition == "contiguous"),
+            "SKEW": tuning.offset_bytes % 4,
+            "SINGLE_STREAM": int(kernel.single_stream),
+        }
+        shared_bytes = kernel.shared_bytes
+        if any(form.bulk for form in forms):
+            stages = min(_MOST_BULK_STAGES, limits.dynamic_shared_bytes // BULK_STAGE_BYTES)
+            shared_bytes = max(shared_bytes, stages * BULK_STAGE_BYTES)
+            defines |= {
+                "BULK_STAGE_BYTES": BULK_STAGE_BYTES,
+                "BULK_STAGES": stages,
+                "BULK_AHEAD": stages * 2 // 3,
+            }
+        options = tuple(f"-D{name}={value}" for name, value in defines.items())
+        numbers = tuple(map(distinct.index, forms))
+        return Shape(options, threads, shared_bytes, tuple(blocks), numbers)
+
+
+def _takes_short_blocks(op: Transfer) -> bool:
+    kernel = op.tuning.kernel
+    is_plain = not kernel.single_stream and kernel.method != "bulk" and not kernel.shared_bytes
+    return op.blocks is None and op.tuning.sub_iterations == 1 and is_plain
+
+
+def _form(op: Transfer, blocks: int, threads: int, limits: Limits) -> Form:
+    kernel = op.tuning.kernel
+    # 128 KiB in flight fills an SM's registers, so each block also gets an SM to itself.
+    # A sum holds two sets of values, and a small op needs smaller tiles to use every block.
+    unroll = (16 if threads <= 512 else 8) if len(op.sources) < 2 else 4
+    unroll //= 2 if len(op.ends) > _MOST_ENDS_IN_REGISTERS else 1
+    while unroll > 1 and threads * unroll * _VECTOR_BYTES * blocks > op.size_bytes:
+        unroll = max(1, unroll // 4)
+    bulk = kernel.method == "bulk" or (limits.has_bulk_copy and _gains_from_bulk(op, blocks))
+    return Form(len(op.sources), len(op.destinations), kernel.unroll or unroll, bulk)
+
+
+def _gains_from_bulk(op: Transfer, blocks: int) -> bool:
+    """Where a few SMs are the limit. Over PCIe, or with more, loads are as fast or faster."""
+    kernel = op.tuning.kernel
+    return (
+        not (kernel.method or kernel.block_size or kernel.unroll or kernel.wave_order)
+        and op.sources == op.destinations == (op.device,)
+        and not op.memories
+        and not op.tuning.offset_bytes
+        and blocks <= _MOST_BLOCKS_FOR_BULK
+        and op.size_bytes >= blocks * _MOST_BULK_STAGES * BULK_STAGE_BYTES
+    )
