@@ -1,5 +1,6 @@
 """The command line. It imports next to nothing, so that `--help` answers at once."""
 
+import re
 import signal
 import sys
 import threading
@@ -36,6 +37,13 @@ class _Commands(click.Group):
         sys.exit(error.exit_code)
 
 
+class _TakesNegativeNumbers(click.Command):
+    """A leading space keeps "-2" and "->" from being read as options."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        return super().parse_args(ctx, [re.sub(r"^(?=-[\d>])", " ", word) for word in args])
+
+
 def _parse_gpus(_: click.Context, __: click.Parameter, text: str | None) -> tuple[int, ...] | None:
     if text is None or text.lower() == "all":
         return None
@@ -47,15 +55,27 @@ def _parse_gpus(_: click.Context, __: click.Parameter, text: str | None) -> tupl
     return tuple(map(int, parts))
 
 
+def _with_letter_u(settings: tuple[str, ...], meaning: str | None) -> tuple[str, ...]:
+    return (*settings, f"letter_u={meaning}") if meaning else settings
+
+
+_gpus_option = click.option(
+    "--gpus",
+    callback=_parse_gpus,
+    metavar="0,1",
+    help='The GPUs of each node, or "none". One that is listed twice stands for two.',
+)
+_letter_u_option = click.option(
+    "--letter-u",
+    type=click.Choice(["unpinned", "uncached"], case_sensitive=False),
+    help="What U means in a transfer: host memory as in TransferBench 1.52, or GPU memory.",
+)
+
+
 def _plan_options(command: F) -> F:
     decorators = [
         click.argument("source", metavar="PLAN"),
-        click.option(
-            "--gpus",
-            callback=_parse_gpus,
-            metavar="0,1",
-            help='The GPUs of each node, or "none". One that is listed twice stands for two.',
-        ),
+        _gpus_option,
         click.option(
             "--set",
             "settings",
@@ -63,6 +83,7 @@ def _plan_options(command: F) -> F:
             metavar="KEY=VALUE",
             help="Change the plan: size=1GiB for every test, tests.NAME.size=1GiB for one.",
         ),
+        _letter_u_option,
     ]
     for decorator in reversed(decorators):
         command = decorator(command)
@@ -141,10 +162,11 @@ def run(
     ranks: int | None,
     gpus: tuple[int, ...] | None,
     settings: tuple[str, ...],
+    letter_u: str | None,
     output: Path | None,
     dispatch: str,
 ) -> None:
-    """Run PLAN: a YAML file, or the name of a built-in plan such as quick."""
+    """Run PLAN: a YAML file, a TransferBench .cfg, or a built-in plan such as quick."""
     from linkgauge.orchestrator.dispatch import open_dispatcher
 
     interrupt = _catch_signals()
@@ -155,6 +177,7 @@ def run(
     try:
         from linkgauge.orchestrator import commands
 
+        settings = _with_letter_u(settings, letter_u)
         code = commands.run(source, settings, dispatcher, output, ranks, gpus, interrupt)
     except LinkgaugeError as error:
         code = error.exit_code
@@ -180,6 +203,7 @@ def plan(
     ranks: int | None,
     gpus: tuple[int, ...] | None,
     settings: tuple[str, ...],
+    letter_u: str | None,
     hosts: int | None,
     gpus_per_host: int | None,
     steps: bool,
@@ -193,6 +217,7 @@ def plan(
         if gpus is not None:
             raise click.UsageError("--gpus is for this machine; use --gpus-per-host.")
         described = (hosts or 1, gpus_per_host or 0)
+    settings = _with_letter_u(settings, letter_u)
     commands.plan(source, settings, described, ranks, gpus, _one_form(steps=steps, json=json))
 
 
@@ -242,6 +267,7 @@ def submit(
     source: str,
     gpus: tuple[int, ...] | None,
     settings: tuple[str, ...],
+    letter_u: str | None,
     sbatch_args: tuple[str, ...],
     nodes: int,
     ranks_per_node: int,
@@ -257,7 +283,36 @@ def submit(
 
     job = Job(nodes, ranks_per_node, gpus_per_node, gpus, dispatch, sbatch_args)
     form = "dry_run" if dry_run else "wait" if wait else "text"
-    sys.exit(commands.submit(source, settings, output, job, form))
+    sys.exit(commands.submit(source, _with_letter_u(settings, letter_u), output, job, form))
+
+
+@main.command(cls=_TakesNegativeNumbers)
+@click.argument("arguments", metavar="[FILE|PRESET [BYTES [ARGS]]]", nargs=-1)
+@_gpus_option
+@_letter_u_option
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(path_type=Path),
+    metavar="DIR",
+    help="Also keep the run, as Parquet with counters.",
+)
+def tb(
+    arguments: tuple[str, ...],
+    gpus: tuple[int, ...] | None,
+    letter_u: str | None,
+    output: Path | None,
+) -> None:
+    """Take TransferBench 1.52's arguments and variables, and print in its layout.
+
+    With no argument, list the presets, the variables and this machine's devices.
+    """
+    interrupt = _catch_signals()
+    from linkgauge.orchestrator import commands
+    from linkgauge.orchestrator.transferbench.session import Request
+
+    words = tuple(re.sub(r"^ (?=-)", "", word) for word in arguments)
+    sys.exit(commands.tb(Request(words, gpus, output, _with_letter_u((), letter_u)), interrupt))
 
 
 @main.command()

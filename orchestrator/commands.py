@@ -1,6 +1,7 @@
 """What each command does. cli.py imports this only once it has parsed the arguments."""
 
 import json
+import os
 import sys
 import threading
 from collections.abc import Iterator, Sequence
@@ -24,12 +25,14 @@ from linkgauge.orchestrator.planner.outline import outline
 from linkgauge.orchestrator.store.reader import Run, open_run
 from linkgauge.orchestrator.store.schema import MANIFEST
 from linkgauge.orchestrator.store.writer import check_free, default_directory
+from linkgauge.orchestrator.transferbench import session
+from linkgauge.orchestrator.transferbench.printer import Output
 from linkgauge.orchestrator.views import dry_run, export
 from linkgauge.orchestrator.views import verdict as verdict_view
 from linkgauge.orchestrator.views.doctor import print_doctor
 from linkgauge.orchestrator.views.progress import ProgressView
 from linkgauge.orchestrator.views.summary import print_summary
-from linkgauge.orchestrator.views.terminal import console, say
+from linkgauge.orchestrator.views.terminal import console, plain, say
 
 Gpus = tuple[int, ...] | None
 
@@ -44,6 +47,8 @@ def run(
     interrupt: threading.Event,
 ) -> int:
     plan = load_plan(source, settings)
+    if dispatcher.name == LocalDispatcher.name:
+        ranks = ranks or plan.local_ranks
     options = loop.Options(directory or default_directory(plan.name), ranks, gpus)
     progress = ProgressView(console(stderr=True))
     try:
@@ -80,6 +85,7 @@ def submit(
 ) -> int:
     """`form` is `dry_run`, `wait`, or anything else to submit and return."""
     plan = load_plan(source, settings)
+    _warn(plan.warnings)
     directory = (directory or default_directory(plan.name)).absolute()
     check_free(directory)
     script = slurm.script(job, plan, directory)
@@ -102,6 +108,9 @@ def plan(
 ) -> None:
     """`described` is (hosts, GPUs on each), or None for this machine."""
     loaded = load_plan(source, settings)
+    _warn(loaded.warnings)
+    if not described or described[0] == 1:
+        ranks = ranks or loaded.local_ranks
     if described:
         cluster = roster.described(*described, ranks)
     else:
@@ -132,6 +141,19 @@ def doctor() -> None:
         warn = ProgressView(console(stderr=True)).warn
         samplers = Samplers(agents, cluster, Clock(agents, cluster), Counters(), warn)
     print_doctor(cluster, samplers.sources.get(cluster.ranks[0].host), console())
+
+
+def tb(request: session.Request, interrupt: threading.Event) -> int:
+    def write(text: str) -> None:
+        print(plain(text), end="", flush=True)
+
+    output = Output(write, partial(say, console(stderr=True)))
+    return session.run(request, os.environ, LocalDispatcher, output, interrupt)
+
+
+def _warn(warnings: Sequence[str]) -> None:
+    for text in warnings:
+        ProgressView(console(stderr=True)).warn(text)
 
 
 @contextmanager

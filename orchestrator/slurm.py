@@ -19,7 +19,7 @@ from linkgauge.orchestrator.store.reader import open_run
 from linkgauge.orchestrator.store.schema import MANIFEST
 
 SCRIPT = "job.sbatch"
-PLAN = "job.yaml"
+PLAN_STEM = "job"
 LOG = "job.log"
 
 # The scripts that work with plain sbatch are the templates: `submit` keeps what follows this line.
@@ -64,7 +64,7 @@ def script(job: Job, plan: Plan, directory: Path) -> str:
         "",
         f"# sbatch also got: {json.dumps(job.sbatch_args)}",
         f"python={shlex.quote(sys.executable)}",
-        f"plan={shlex.quote(str(directory / PLAN))}",
+        f"plan={shlex.quote(str(directory / (PLAN_STEM + plan.suffix)))}",
         f"output={shlex.quote(str(directory))}",
         f"options=({shlex.join(options)})",
         _END_OF_SETTINGS,
@@ -77,7 +77,7 @@ def submit(job: Job, text: str, plan: Plan, directory: Path) -> str:
     made: list[Path] = []
     try:
         directory.mkdir(parents=True, exist_ok=True)
-        for name, content in ((SCRIPT, text), (PLAN, plan.text)):
+        for name, content in ((SCRIPT, text), (PLAN_STEM + plan.suffix, plan.text)):
             with (directory / name).open("x", encoding="utf-8") as file:
                 made.append(directory / name)
                 file.write(content)

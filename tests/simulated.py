@@ -2,6 +2,7 @@
 
 import threading
 import time
+from itertools import accumulate
 
 from linkgauge.orchestrator.check.verdict import check
 from linkgauge.orchestrator.driver import loop
@@ -9,18 +10,22 @@ from linkgauge.orchestrator.plan.loader import parse_plan
 from linkgauge.orchestrator.store.reader import open_run
 from linkgauge.workers import messages as m
 from linkgauge.workers.inventory import MpiSupport
-from linkgauge.workers.ops import Gemm
+from linkgauge.workers.ops import Gemm, Transfer
 from linkgauge.workers.wire import decode, encode
 
 
 class SimulatedDispatcher:
-    """`rate(op, alone)` is in GB/s or TFLOP/s. `alone` is true in a step of two ranks."""
+    """`rate(op, alone)` is in GB/s or TFLOP/s. `alone` is true in a step of two ranks.
+
+    An op's iterations take `spread` times the time of its rate. `tasks` collects every task.
+    """
 
     name = "simulated"
     mpi = MpiSupport(threads=True, gpu_memory=False)
 
-    def __init__(self, inventories, rate, corrupts):
+    def __init__(self, inventories, rate, corrupts=lambda op: False, spread=(1, 1, 1), tasks=None):
         self.versions = {}
+        self._spread, self._log = spread, [] if tasks is None else tasks
         self._corrupts = corrupts
         self._inventories, self._rate = inventories, rate
         self._tasks, self._replies = {}, []
@@ -35,32 +40,50 @@ class SimulatedDispatcher:
         replies, self._replies = self._replies, []
         return replies
 
+    def close(self, exit_code=0):
+        pass
+
     def _answer(self, rank, request):
         match request:
             case m.Discover():
                 return self._inventories[rank]
             case m.Ping():
                 return m.Pong(time.monotonic_ns())
+            case m.StartSampling():
+                return m.Failure("failed", "nothing to sample")
             case m.Prepare(task):
                 self._tasks[rank] = task
+                self._log.append(task)
                 return m.Prepared({})
             case m.WarmUp():
                 return m.Ready(0.0, 0.0)
             case m.Go(start_ns):
-                own = (routed for routed in self._tasks[rank].ops if routed.timed_by == rank)
-                timings = {routed.index: self._timing(routed.op, start_ns) for routed in own}
+                own = [routed for routed in self._tasks[rank].ops if routed.timed_by == rank]
+                timings = {routed.index: self._timing(routed.op, own, start_ns) for routed in own}
                 return m.Timings(timings, time.monotonic_ns())
             case m.Verify():
                 own = (routed for routed in self._tasks.pop(rank).ops if routed.op.dst.rank == rank)
                 return m.Verified({r.index: "wrong data" for r in own if self._corrupts(r.op)})
         return m.Done()
 
-    def _timing(self, op, start_ns):
-        work = op.flop / 1e12 if isinstance(op, Gemm) else op.size_bytes / 1e9
-        seconds = work / self._rate(op, len(self._tasks) <= 2)
+    def _timing(self, op, own, start_ns):
+        """Transfers that share a kernel start each iteration together."""
+        together = [r.op for r in own if _shares_kernel(r.op) and r.op.device == op.device]
+        period_s = max(map(self._seconds, together if _shares_kernel(op) else [op]))
+        periods = accumulate(self._spread[:-1], initial=0)
         return m.Timing(
-            tuple(start_ns + round(n * seconds * 1e9) for n in range(3)), (seconds,) * 3
+            tuple(start_ns + round(n * period_s * 1e9) for n in periods),
+            tuple(factor * self._seconds(op) for factor in self._spread),
         )
+
+    def _seconds(self, op):
+        work = op.flop / 1e12 if isinstance(op, Gemm) else op.size_bytes / 1e9
+        repeats = op.tuning.sub_iterations if isinstance(op, Transfer) else 1
+        return repeats * work / self._rate(op, len(self._tasks) <= 2)
+
+
+def _shares_kernel(op):
+    return isinstance(op, Transfer) and op.tuning.kernel.single_stream
 
 
 class Silent:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
 
@@ -10,8 +11,10 @@ from linkgauge.orchestrator.patterns import PATTERNS
 from linkgauge.orchestrator.plan import document, entry, overrides
 from linkgauge.orchestrator.plan.document import Node
 from linkgauge.orchestrator.plan.model import Counters, Plan, Test
+from linkgauge.orchestrator.transferbench import language, translation
 
 _PLAN_KEYS = ("name", "defaults", "counters", "tests")
+_YAML_SUFFIXES = (".yaml", ".yml", ".json")
 
 
 def built_in_plans() -> list[str]:
@@ -33,12 +36,35 @@ def load_plan(source: str, settings: Sequence[str] = ()) -> Plan:
             raise InputError(f"{source}: no such file or built-in plan. {hint}") from None
         except OSError as error:
             raise InputError(f"{source}: cannot read the plan: {error.strerror}.") from None
-    return parse_plan(document.decode(raw, source), source, settings)
+    text, suffix = document.decode(raw, source), path.suffix.lower()
+    if suffix == ".cfg" or (suffix not in _YAML_SUFFIXES and language.looks_like_cfg(text)):
+        return parse_cfg(text, source, settings)
+    return parse_plan(text, source, settings)
+
+
+def parse_cfg(text: str, file: str, settings: Sequence[str] = ()) -> Plan:
+    """A TransferBench file. Its tests are named after their lines."""
+    mistakes: list[Mistake] = []
+    found = language.parse(text, file, mistakes)
+    if not (lines := [line for line in found if isinstance(line, language.Line)]):
+        raise PlanError(mistakes)
+    tests = {f"line-{line.place.line}": line for line in lines}
+    root = translation.to_nodes(tests, file, {}, settings)
+    return replace(
+        build_plan(root, text, settings, mistakes),
+        warnings=translation.warnings(lines, settings),
+        suffix=".cfg",
+        local_ranks=None if translation.names_ranks(lines) else 1,
+    )
 
 
 def parse_plan(text: str, file: str, settings: Sequence[str] = ()) -> Plan:
     mistakes: list[Mistake] = []
-    root = document.parse(text, file, mistakes)
+    return build_plan(document.parse(text, file, mistakes), text, settings, mistakes)
+
+
+def build_plan(root: Node, text: str, settings: Sequence[str], mistakes: list[Mistake]) -> Plan:
+    """Raises the mistakes that were found so far together with its own."""
     if not isinstance(root.value, dict):
         message = 'a plan is a mapping with "tests", as in "tests: [{pattern: all_to_all}]".'
         raise PlanError([Mistake(root.place, message)])
@@ -48,7 +74,7 @@ def parse_plan(text: str, file: str, settings: Sequence[str] = ()) -> Plan:
         if key not in _PLAN_KEYS and not key.startswith("x-"):
             message = f'unknown key "{key}". {suggest(key, _PLAN_KEYS)}'
             mistakes.append(Mistake(node.key_place, message))
-    name = _name(keys.get("name"), mistakes) or Path(file).stem
+    name = _name(keys.get("name"), mistakes) or Path(root.place.file).stem
     counters = entry.validate(
         Counters, root.holding(_mapping(keys, "counters", mistakes)), mistakes
     )

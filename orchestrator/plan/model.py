@@ -60,3 +60,8 @@ class Plan:
     overrides: tuple[str, ...]
     counters: Counters
     tests: tuple[Test, ...]
+    warnings: tuple[str, ...] = ()
+    suffix: str = ".yaml"
+    """Of a file that holds `text`."""
+    local_ranks: int | None = None
+    """How many ranks suit it on one machine, if it matters."""

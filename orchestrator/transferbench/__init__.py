@@ -1,0 +1,1 @@
+"""TransferBench's files and command line, translated onto plans of `transfers` tests."""

@@ -1,0 +1,113 @@
+"""`healthcheck`: host links and an all-to-all, against the limits of the built-in plan."""
+
+import re
+from collections.abc import Mapping, Sequence
+from functools import partial
+from importlib.resources import files
+from itertools import permutations
+
+from linkgauge.orchestrator.errors import InputError
+from linkgauge.orchestrator.plan.loader import parse_plan
+from linkgauge.orchestrator.transferbench.language import Line
+from linkgauge.orchestrator.transferbench.measured import figure, total
+from linkgauge.orchestrator.transferbench.script import Context, Results, Script
+from linkgauge.orchestrator.units import parse_number
+
+Limits = Mapping[int, float]
+"""In GB/s, for the GPUs that have one."""
+
+_KEYS = {
+    "LIMIT_UDIR": "host_gb_per_s",
+    "LIMIT_BDIR": "host_both_ways_gb_per_s",
+    "LIMIT_A2A": "peer_gb_per_s",
+}
+_READ, _WRITE = "P{0}->G{0}->N", "N->G{0}->P{0}"
+_HOST_STAGES = (
+    ("unidirectional reads from CPU", "LIMIT_UDIR", (_READ,)),
+    ("unidirectional writes to  CPU", "LIMIT_UDIR", (_WRITE,)),
+    ("bidirectional  reads + writes", "LIMIT_BDIR", (_READ, _WRITE)),
+)
+_HOST_BLOCKS = range(7, 11)
+_PEER_BLOCKS = 8
+
+
+def healthcheck(context: Context) -> Script:
+    context.need_gpus(1)
+    limits = _limits(context)
+    if not any(limits.values()):
+        raise InputError(
+            f'healthcheck has no limits for "{context.rank.gpus[0].model}". '
+            f"Give them in GB/s as {', '.join(_KEYS)}."
+        )
+    for title, name, templates in _HOST_STAGES:
+        yield f"Testing {title} "
+        if len(limits[name]) < len(context.gpus):
+            yield f"SKIP (no {name})\n"
+            continue
+        attempts = []
+        for gpu in context.gpus:
+            yield "."
+            texts = [template.format(gpu) for template in templates]
+            attempts.append([context.line((text, n) for text in texts) for n in _HOST_BLOCKS])
+            yield from attempts[-1]
+        yield partial(_judge_hosts, context, attempts, limits[name])
+    yield f"Testing {'all-to-all XGMI copies':<30}"
+    if len(context.gpus) < 2:
+        yield "SKIP (one GPU)\n"
+    elif len(limits["LIMIT_A2A"]) < len(context.gpus):
+        yield "SKIP (no LIMIT_A2A)\n"
+    else:
+        memory = "F" if context.rank.gpus[0].is_amd else "G"
+        pairs = permutations(context.gpus, 2)
+        line = context.line((f"{memory}{a}->G{a}->{memory}{b}", _PEER_BLOCKS) for a, b in pairs)
+        yield from (line, "." * len(context.gpus))
+        yield partial(_judge_peers, context, line, limits["LIMIT_A2A"])
+
+
+def _limits(context: Context) -> dict[str, Limits]:
+    text = files("linkgauge.plans").joinpath("healthcheck.yaml").read_text("utf-8")
+    expect = parse_plan(text, "healthcheck").tests[0].params.expect
+    assert expect
+
+    def limit(name: str, model: str) -> float | None:
+        if given := context.environment.given.get(name):
+            return parse_number(given)
+        own = (
+            getattr(entry, _KEYS[name])
+            for entry in expect.by_model
+            if re.search(rf"(?<!\w){re.escape(entry.model or '')}", model, re.IGNORECASE)
+        )
+        return next(filter(None, own), None)
+
+    gpus = list(enumerate(context.rank.gpus))
+    return {
+        name: {n: least for n, gpu in gpus if (least := limit(name, gpu.model)) is not None}
+        for name in _KEYS
+    }
+
+
+def _judge_hosts(
+    context: Context, attempts: Sequence[Sequence[Line]], limits: Limits, results: Results
+) -> str:
+    figures = []
+    for gpu, lines in enumerate(attempts):
+        rates = (total(each.gb_per_s for each in results[line].transfers) for line in lines)
+        best = max(filter(None, rates), default=None)
+        figures.append((f"GPU {gpu:02}: Measured", best, limits[gpu]))
+    return _verdict(context, figures)
+
+
+def _judge_peers(context: Context, line: Line, limits: Limits, results: Results) -> str:
+    pairs = zip(permutations(context.gpus, 2), results[line].transfers, strict=True)
+    figures = [(f"GPU {a:02} to GPU {b:02}", each.gb_per_s, limits[a]) for (a, b), each in pairs]
+    return _verdict(context, figures)
+
+
+def _verdict(context: Context, figures: Sequence[tuple[str, float | None, float]]) -> str:
+    misses = [
+        f" {name}: {figure(rate, 6, 2)} GB/s      Criteria: {least:6.2f} GB/s\n"
+        for name, rate, least in figures
+        if rate is None or rate < least
+    ]
+    context.has_failed |= bool(misses)
+    return f"FAIL ({len(misses)} test(s))\n{''.join(misses)}" if misses else "PASS\n"

@@ -1,0 +1,114 @@
+"""`p2p`: a matrix over all NUMA nodes and GPUs, one way and then both ways."""
+
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from itertools import product
+from statistics import fmean
+
+from linkgauge.orchestrator.transferbench.language import Line
+from linkgauge.orchestrator.transferbench.measured import MeasuredTransfer, figure, total
+from linkgauge.orchestrator.transferbench.script import Context, Results, Script
+
+End = tuple[str, int]
+Lines = Mapping[tuple[End, End], Line]
+
+_SPREAD: dict[str, Callable[[MeasuredTransfer], float | None]] = {
+    "min": lambda transfer: None if transfer.rates is None else float(transfer.rates.min()),
+    "max": lambda transfer: None if transfer.rates is None else float(transfer.rates.max()),
+    "sd": lambda transfer: transfer.rate_deviation,
+}
+
+
+def p2p(context: Context) -> Script:
+    environment, gpus = context.environment, context.rank.gpus
+    if not gpus:
+        for name in ("NUM_GPU_SE", "USE_GPU_DMA"):
+            environment.overrule(name, "there is no GPU")
+    elif environment["USE_GPU_DMA"]:
+        environment.overrule("NUM_GPU_SE", "a copy engine has no blocks")
+    by_dma, pulls = environment["USE_GPU_DMA"], environment["USE_REMOTE_READ"]
+    environment.resolve("NUM_GPU_SE", gpus[0].sm_count if gpus and not by_dma else 1)
+    context.warn_of_cpu_executors()
+    yield f"Bytes Per Direction{context.separator}{context.size_bytes}\n"
+    for both_ways in {0: (False, True), 1: (False,), 2: (True,)}[environment["P2P_MODE"]]:
+        sides = "Remote read / Local write" if pulls else "Local read / Remote write"
+        yield (
+            f"{'Bi' if both_ways else 'Uni'}directional copy peak bandwidth GB/s [{sides}] "
+            f"(GPU-Executor: {'DMA' if by_dma else 'GFX'})\n"
+        )
+        corner = "SRC\\DST" if both_ways else "SRC\\EXE+DST" if pulls else "SRC+EXE\\DST"
+        names = (f"    {kind}PU {index:02}" for kind, index in context.devices)
+        yield _joined(context, f"{corner:>12}", names, is_header=True)
+        yield from _matrix(context, both_ways)
+
+
+def _matrix(context: Context, both_ways: bool) -> Script:
+    lines: dict[tuple[End, End], Line] = {}
+    for src in context.devices:
+        if src == ("G", 0) and context.cpus:
+            yield "\n"
+        for dst in context.devices:
+            ways = [(src, dst), (dst, src)] if both_ways else [(src, dst)]
+            transfers = list(filter(None, (_transfer(context, *way) for way in ways)))
+            if len(transfers) == len(ways) and not (both_ways and src == dst):
+                lines[src, dst] = context.line(transfers)
+                yield lines[src, dst]
+        yield partial(_rows, context, src, both_ways, lines)
+        if both_ways and src != context.devices[-1]:
+            yield "\n"
+    if not context.environment["OUTPUT_TO_CSV"]:
+        yield partial(_averages, both_ways, lines)
+
+
+def _transfer(context: Context, src: End, dst: End) -> tuple[str, int] | None:
+    """None where the executor is a CPU that has no cores or cannot reach an end."""
+    environment = context.environment
+    kind, index = dst if environment["USE_REMOTE_READ"] else src
+    if kind == "C" and ("G" in (src[0], dst[0]) or not context.has_cores(index)):
+        return None
+    letter = "D" if kind == "G" and environment["USE_GPU_DMA"] else kind
+    source, destination = (f"{context.memory(end[0])}{end[1]}" for end in (src, dst))
+    return f"{source}->{letter}{index}->{destination}", environment[f"NUM_{kind}PU_SE"]
+
+
+def _rows(context: Context, src: End, both_ways: bool, lines: Lines, results: Results) -> str:
+    tests = [results[lines[src, dst]] if (src, dst) in lines else None for dst in context.devices]
+
+    def row(label: str, values: Iterable[float | None]) -> str:
+        cells = (figure(value, 10, 2) for value in values)
+        return _joined(context, f"  {src[0]}PU {src[1]:02} {label:>3}", cells)
+
+    text = ""
+    for way, arrow in enumerate((" ->", "<- ") if both_ways else (" ->",)):
+        transfers = [test.transfers[way] if test else None for test in tests]
+        text += row(arrow, (each.gb_per_s if each else None for each in transfers))
+        if context.environment["SHOW_ITERATIONS"]:
+            for label, statistic in _SPREAD.items():
+                text += row(label, (statistic(each) if each else None for each in transfers))
+    if both_ways:
+        sums = (total(t.gb_per_s for t in test.transfers) if test else None for test in tests)
+        text += row("<->", sums)
+    return text
+
+
+def _joined(context: Context, head: str, cells: Iterable[str], is_header: bool = False) -> str:
+    """With a gap after the NUMA nodes, which only the header keeps when no GPU follows."""
+    comma = context.separator.strip()
+    parts = [f"{cell}{comma}" for cell in cells]
+    if context.cpus and (context.gpus or is_header):
+        parts.insert(len(context.cpus), "   ")
+    return f"{head}{comma}{''.join(parts)}\n"
+
+
+def _averages(both_ways: bool, lines: Lines, results: Results) -> str:
+    names, cells = " " * 25, f"Averages (During {' BiDir' if both_ways else 'UniDir'}):"
+    for kinds in product("CG", repeat=2):
+        rates = [
+            transfer.gb_per_s
+            for (src, dst), line in lines.items()
+            if src != dst and (src[0], dst[0]) == kinds
+            for transfer in results[line].transfers
+        ]
+        names += f"  {kinds[0]}PU->{kinds[1]}PU"
+        cells += figure(fmean(filter(None, rates)) if rates and all(rates) else None, 10, 2)
+    return f"{names}\n{cells}\n\n"
