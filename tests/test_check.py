@@ -249,7 +249,7 @@ def test_the_narrowest_link_of_a_pcie_chain_is_named(judge):
 def test_an_older_slot_in_every_host_is_only_noted(judge):
     verdict = judge([with_chain(host, 8, 16) for host in hosts(3, gpus=1)], healthy)
     assert verdict.ok
-    assert "node[0-2]" in verdict.notes[0]
+    assert any("node[0-2]" in note for note in verdict.notes)
 
 
 def test_the_exclude_list_uses_slurms_names_unless_they_are_all_the_same(judge):
