@@ -38,11 +38,13 @@ def linkgauge(lines: Sequence[Line]) -> list[float]:
     return [row["gb_per_s"] for row in rows]
 
 
-def run_file(command: Sequence[str], lines: Sequence[Line], env: Mapping[str, str]) -> list[float]:
+def run_file(
+    command: Sequence[str], lines: Sequence[Line], env: Mapping[str, str], size: str = "1G"
+) -> list[float]:
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "tests.cfg")
         file.write_text("".join(f"1 {count} ({transfer})\n" for transfer, count in lines))
-        output = subprocess.check_output([*command, file, "1G"], env=os.environ | env, text=True)
+        output = subprocess.check_output([*command, file, size], env=os.environ | env, text=True)
     rates = [float(rate) for rate in re.findall(r"Transfer 00 +\| *([\d.]+) GB/s", output)]
     if len(rates) != len(lines):
         sys.exit(f"{command[0]} gave {len(rates)} results for {len(lines)} tests:\n{output}")
@@ -58,8 +60,13 @@ def kernels(transferbench: str, _: str) -> bool:
 
     lines: list[Line] = [*(("G0->G0->G0", blocks) for blocks in (4, 16, 32)), ("C0->G0->G0", 1)]
     default = run_file([transferbench], lines, {})
-    tuned = [run_file([transferbench], lines, env) for env in TUNINGS]
-    best = [max(rates) for rates in zip(*tuned, strict=True)]
+    # The search is on a smaller size, repeated within the kernel so that its start hardly counts.
+    brief = {"NUM_SUBITERATIONS": "8", "NUM_WARMUPS": "1", "NUM_ITERATIONS": "2"}
+    trials = [run_file([transferbench], lines, env | brief, "256M") for env in TUNINGS]
+    best = [
+        run_file([transferbench], [line], TUNINGS[rates.index(max(rates))])[0]
+        for line, rates in zip(lines, zip(*trials, strict=True), strict=True)
+    ]
     whole: list[Line] = [("G0->G0->G0", None), ("G0->G0->N", None), ("N->G0->G0", None)]
     rounds = [(driver_memcpy_gb_per_s(GIB), *linkgauge(lines + whole)) for _ in range(ROUNDS)]
     memcpy, *ours, copy, read, write = map(statistics.median, zip(*rounds, strict=True))

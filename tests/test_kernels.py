@@ -60,6 +60,12 @@ SHAPES = {
         [(1, 1), (1, 0), (0, 1), (2, 2), (16, 16)], [4, MIB, GIB], [None, 16, 64]
     )
 }
+SHAPES |= {
+    Shape.of(
+        [Transfer((Device(0, "C", 0),), "kernel", G0, (G0,), GIB, 1, tuning=tuning)], LIMITS
+    ).options
+    for tuning in (Tuning(), Tuning(kernel=KernelTuning(single_stream=True)))
+}
 
 
 @pytest.mark.parametrize("options", sorted(SHAPES), ids=lambda options: "".join(options[:2]))

@@ -61,7 +61,7 @@ def _cu_mask(text: str) -> str:
     return text
 
 
-def _memory_kind(device_kind: str, plain: str) -> object:
+def memory_kind(device_kind: str, plain: str) -> object:
     kinds = [plain, *(kind for where, kind in LETTERS if where == device_kind)]
     return from_text(lambda text: fields.word(text, kinds).replace(plain, "plain"))
 
@@ -147,8 +147,8 @@ class Pairwise(OverDevices, Engine):
 
     executor: Annotated[Executor, one_of(*get_args(Executor))] | None = None
     executed_by: Annotated[Side, one_of(*get_args(Side))] | None = None
-    gpu_memory: Annotated[MemoryKind, _memory_kind("G", "device")] = "plain"
-    host_memory: Annotated[MemoryKind, _memory_kind("C", "pinned")] = "plain"
+    gpu_memory: Annotated[MemoryKind, memory_kind("G", "device")] = "plain"
+    host_memory: Annotated[MemoryKind, memory_kind("C", "pinned")] = "plain"
 
     def end(self, device: Device) -> End:
         return device, self.gpu_memory if device.is_gpu else self.host_memory

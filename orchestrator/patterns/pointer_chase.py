@@ -6,7 +6,7 @@ from typing import Annotated, get_args
 from linkgauge.orchestrator import units
 from linkgauge.orchestrator.cluster import Cluster, Memory
 from linkgauge.orchestrator.patterns.base import Misfit, Params, Step
-from linkgauge.orchestrator.patterns.engine import _memory_kind
+from linkgauge.orchestrator.patterns.engine import memory_kind
 from linkgauge.orchestrator.patterns.nodes import Node, Pairs, Round, in_step, whole_nodes
 from linkgauge.orchestrator.plan import fields
 from linkgauge.orchestrator.plan.fields import between, from_text, one_of
@@ -32,8 +32,8 @@ class PointerChase(Params):
     loads: Annotated[int, between(1, 2**24)] = 2048
     memory: Annotated[Memory, one_of(*get_args(Memory))] | None = None
     pairs: Pairs = "all"
-    gpu_memory: Annotated[MemoryKind, _memory_kind("G", "device")] = "plain"
-    host_memory: Annotated[MemoryKind, _memory_kind("C", "pinned")] = "plain"
+    gpu_memory: Annotated[MemoryKind, memory_kind("G", "device")] = "plain"
+    host_memory: Annotated[MemoryKind, memory_kind("C", "pinned")] = "plain"
 
     @property
     def size_bytes(self) -> int:

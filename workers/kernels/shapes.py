@@ -68,7 +68,10 @@ class Shape:
             blocks = [max(1, min(tiles, _MOST_THREADS // threads))]
             forms = [Form(len(op.sources), len(op.destinations), unroll, bulk=False)]
         else:
-            threads = kernel.block_size or 512
+            # A read over PCIe takes three times as long, so it needs more loads in flight.
+            is_far = all(len(op.sources) == 1 and not op.src.is_gpu for op in ops)
+            most = 640 if kernel.single_stream else 768  # any more would spill registers
+            threads = kernel.block_size or (most if is_far and limits.wave_size == 32 else 512)
             blocks = [op.blocks or limits.sm_count for op in ops]
             forms = [_form(op, n, threads, limits) for op, n in zip(ops, blocks, strict=True)]
         distinct = sorted(set(forms))
@@ -109,7 +112,7 @@ def _form(op: Transfer, blocks: int, threads: int, limits: Limits) -> Form:
     kernel = op.tuning.kernel
     # 128 KiB in flight fills an SM's registers, so each block also gets an SM to itself.
     # A sum holds two sets of values, and a small op needs smaller tiles to use every block.
-    unroll = (16 if threads <= 512 else 8) if len(op.sources) < 2 else 4
+    unroll = (16 if threads <= 768 else 8) if len(op.sources) < 2 else 4
     unroll //= 2 if len(op.ends) > _MOST_ENDS_IN_REGISTERS else 1
     while unroll > 1 and threads * unroll * _VECTOR_BYTES * blocks > op.size_bytes:
         unroll = max(1, unroll // 4)
