@@ -48,17 +48,25 @@ class Child:
             code = self._process.wait(_REAP_TIMEOUT_S)
         except subprocess.TimeoutExpired:
             return "is stuck in the operating system or a device driver"
-        if code < 0:
-            return f"was killed by signal {-code} ({signal.strsignal(-code)})"
-        return f"exited with code {code}"
+        return describe_ending(code)
+
+
+def describe_ending(code: int) -> str:
+    if code < 0:
+        return f"was killed by signal {-code} ({signal.strsignal(-code)})"
+    return f"exited with code {code}"
+
+
+def die_with(parent: int) -> None:
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0)
+    if os.getppid() != parent:  # it died before the line above
+        os._exit(1)
 
 
 def join_parent() -> Channel:
     """In a `Child`: tie this process's life to its parent's, and return the channel."""
     descriptor, parent = map(int, sys.argv[1:3])
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0)
-    if os.getppid() != parent:  # it died before the line above
-        os._exit(1)
+    die_with(parent)
     # Slurm signals every process of a job. Only the driver may decide what that means.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2):
         signal.signal(number, signal.SIG_IGN)

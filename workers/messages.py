@@ -4,7 +4,7 @@ An agent has at most one request open, and answers each exactly once: with the r
 request's docstring, or with a `Failure`. Times are the answering host's CLOCK_MONOTONIC.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from linkgauge.workers import inventory as inventory  # registers the records that replies carry
@@ -58,13 +58,22 @@ class Pong:
 
 @sendable
 @dataclass(frozen=True, slots=True)
+class SampledGpu:
+    device: str
+    pci_address: str
+    model: str | None = None
+    uuid: str | None = None
+
+
+@sendable
+@dataclass(frozen=True, slots=True)
 class StartSampling:
     """Answered with `Sampling`."""
 
     rate_hz: float
     groups: tuple[str, ...]
-    gpus: dict[str, str]
-    """Device names by UUID."""
+    gpus: tuple[SampledGpu, ...] | None
+    """None for every GPU of any vendor, each under its PCI address."""
 
 
 @sendable
@@ -74,12 +83,17 @@ class Sampling:
     """What is being read, by source."""
     problems: dict[str, str]
     """Why a source gives nothing."""
+    gpus: tuple[SampledGpu, ...] = ()
+    passes: int = 1
+    """How often work has to run for every metric to be read."""
 
 
 @sendable
 @dataclass(frozen=True, slots=True)
 class Collect:
     """Answered with the `Samples` taken since the last time."""
+
+    next_pass: int = 0
 
 
 @sendable
@@ -105,6 +119,8 @@ class SampleBlock:
 @dataclass(frozen=True, slots=True)
 class Samples:
     blocks: tuple[SampleBlock, ...]
+    problems: dict[str, str] = field(default_factory=dict)
+    """Sources that have just ended, and why."""
 
 
 # Answered by the worker: first the two that set it up, then the phases of a step in order.

@@ -1,7 +1,7 @@
 """Counter samples, on the run's clock and tied to steps."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -21,6 +21,9 @@ class StepWindow:
     start_ns: int
     end_ns: int
 
+    def widened(self, by_ns: int) -> "StepWindow":
+        return StepWindow(self.step_id, self.start_ns - by_ns, self.end_ns + by_ns)
+
 
 @dataclass(frozen=True)
 class HostSamples:
@@ -28,6 +31,7 @@ class HostSamples:
     block: SampleBlock
     offset_ns: int
     windows: Sequence[StepWindow]
+    """In order."""
 
     @cached_property
     def times_ns(self) -> NDArray[np.int64]:
@@ -37,6 +41,12 @@ class HostSamples:
     def values(self) -> NDArray[np.float64]:
         """A row for each tick and a column for each series."""
         return np.frombuffer(self.block.values, np.float64).reshape(self.times_ns.size, -1)
+
+    def within(self, window: StepWindow) -> "HostSamples":
+        kept = (self.times_ns >= window.start_ns) & (self.times_ns <= window.end_ns)
+        times = (self.times_ns[kept] - self.offset_ns).tobytes()
+        block = replace(self.block, times_ns=times, values=self.values[kept].tobytes())
+        return replace(self, block=block, windows=(window,))
 
 
 def counter_rows(samples: HostSamples) -> pa.Table:

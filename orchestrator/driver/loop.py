@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Protocol
 
 from linkgauge.orchestrator import roster
+from linkgauge.orchestrator.analysis.outcome import Outcome
 from linkgauge.orchestrator.analysis.results import ResultBuilder, Row, StepRows
 from linkgauge.orchestrator.analysis.samples import HostSamples, StepWindow, counter_rows
 from linkgauge.orchestrator.check.links import Link, by_end, links_of
@@ -135,14 +136,30 @@ class _Run:
             outcome = self._runner.run(step)
         samples: list[HostSamples] = []
         try:
-            samples = samplers.after_step(StepWindow(step.step_id, start_ns, self._clock.now_ns()))
+            whole = StepWindow(step.step_id, start_ns, self._clock.now_ns())
+            timed = _timed_window(step, outcome) if samplers.profiles else None
+            samples = samplers.after_step(whole, timed)
         finally:  # the step is done, and is kept even if the run stops here
             rows = self._builder.build(step, outcome, samples)
             self._add_samples(samples)
             self._writer.add_step(rows.results, rows.iterations)
         self._listener.step_finished(step, rows)
         set_up(self._agents, self._cluster, outcome.failures, self._secret)
+        if timed:
+            self._repeat_for_counters(step, samplers)
         return rows.results
+
+    def _repeat_for_counters(self, step: PlannedStep, samplers: Samplers) -> None:
+        """The other passes of the profiler. They leave counters, and no results."""
+        for number in range(1, samplers.passes):
+            outcome = self._runner.run(step)
+            timed = _timed_window(step, outcome)
+            next_pass = (number + 1) % samplers.passes if timed else 0
+            self._add_samples(samplers.collect(timed, next_pass))
+            set_up(self._agents, self._cluster, outcome.failures, self._secret)
+            if not timed:
+                self._warn(f"{step.test.title} failed when it was repeated for the l2 counters.")
+                return
 
     def _add_samples(self, samples: Sequence[HostSamples]) -> None:
         for host_samples in samples:
@@ -151,3 +168,11 @@ class _Run:
     def _warn(self, text: str) -> None:
         self._writer.manifest["warnings"].append(text)
         self._listener.warn(text)
+
+
+def _timed_window(step: PlannedStep, outcome: Outcome) -> StepWindow | None:
+    if outcome.failures or outcome.faults or not step.ops:
+        return None
+    measured = [outcome.intervals[r.index] for r in step.ops if not r.op.background]
+    start_ns = min(intervals.start_ns for intervals in measured)
+    return StepWindow(step.step_id, start_ns, max(intervals.end_ns for intervals in measured))

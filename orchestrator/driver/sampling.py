@@ -11,6 +11,10 @@ from linkgauge.orchestrator.driver.startup import START_TIMEOUT_S
 from linkgauge.orchestrator.plan.model import Counters
 from linkgauge.workers import messages as m
 
+_PROFILER = "cupti"
+_PROFILER_MARGIN_NS = 1_500_000
+"""Takes in the samples at both ends of a window, and the last one before it."""
+
 _COLLECT_TIMEOUT_S = 10.0
 _COLLECT_EVERY_NS = 500_000_000
 
@@ -34,32 +38,48 @@ class Samplers:
         """What each host reads."""
         self._ranks = [ranks[0].index for ranks in cluster.hosts.values() if counters.groups]
         requests = {
-            rank: m.StartSampling(counters.rate, counters.chosen_groups, _gpu_names(cluster, rank))
+            rank: m.StartSampling(counters.rate, counters.chosen_groups, _gpus(cluster, rank))
             for rank in self._ranks
         }
         for rank, reply in self._ask(requests, START_TIMEOUT_S).items():
             self.sources[agents.hosts[rank]] = reply
+        self.passes = max((reply.passes for reply in self.sources.values()), default=1)
+        """How often a step has to run for all counters to be read."""
+        self.profiles = any(_PROFILER in reply.metrics for reply in self.sources.values())
+        if "l2" in counters.chosen_groups:
+            reasons = (reply.problems.get(_PROFILER) for reply in self.sources.values())
+            for reason in dict.fromkeys(filter(None, reasons)):
+                warn(f"no l2 counters: {reason}.")
 
-    def after_step(self, window: StepWindow) -> list[HostSamples]:
+    def after_step(self, window: StepWindow, timed: StepWindow | None) -> list[HostSamples]:
         """Steps shorter than a tick share a collection, which keeps them cheap."""
         self._windows.append(window)
+        if self.profiles:
+            return self.collect(timed, next_pass=1 % self.passes if timed else 0)
         is_long = window.end_ns - window.start_ns >= 2 * self._period_ns
         if is_long or window.end_ns - self._collected_ns >= _COLLECT_EVERY_NS:
             return self.collect()
         return []
 
-    def collect(self) -> list[HostSamples]:
+    def collect(self, timed: StepWindow | None = None, next_pass: int = 0) -> list[HostSamples]:
+        """Of the profiler's samples, a thousand a second, only those of the timed window stay."""
         # A tick that was under way at the last collection belongs to a step from before it.
         windows = tuple(self._windows)
         self._windows = [window for window in windows if window.end_ns > self._collected_ns]
         self._collected_ns = self._clock.now_ns()
-        replies = self._ask(dict.fromkeys(self._ranks, m.Collect()), _COLLECT_TIMEOUT_S)
-        return [
-            HostSamples(self._agents.hosts[rank], block, self._clock.offset_ns(rank), windows)
-            for rank, reply in replies.items()
-            for block in reply.blocks
-            if block.times_ns
-        ]
+        replies = self._ask(dict.fromkeys(self._ranks, m.Collect(next_pass)), _COLLECT_TIMEOUT_S)
+        found = []
+        for rank, reply in replies.items():
+            host, offset_ns = self._agents.hosts[rank], self._clock.offset_ns(rank)
+            for source, problem in reply.problems.items():
+                self._warn(f"{host}: no more counters from {source}: {problem}.")
+            for block in reply.blocks:
+                if block.source != _PROFILER:
+                    found.append(HostSamples(host, block, offset_ns, windows))
+                elif timed:
+                    wider = timed.widened(_PROFILER_MARGIN_NS)
+                    found.append(HostSamples(host, block, offset_ns, ()).within(wider))
+        return [samples for samples in found if samples.block.times_ns]
 
     def _ask(self, requests: Mapping[int, object], timeout_s: float) -> dict[int, Any]:
         """A sampler that fails costs its host's counters, and nothing else."""
@@ -72,10 +92,12 @@ class Samplers:
         return replies
 
 
-def _gpu_names(cluster: Cluster, rank: int) -> dict[str, str]:
-    """The GPUs of a rank's host by UUID. One that is listed twice goes by its first name."""
-    names: dict[str, str] = {}
+def _gpus(cluster: Cluster, rank: int) -> tuple[m.SampledGpu, ...]:
+    """Those of a rank's host. One that is listed twice goes by its first name."""
+    found: dict[str, m.SampledGpu] = {}
     for neighbour in cluster.hosts[cluster.ranks[rank].host]:
         for device, gpu in zip(neighbour.gpu_devices, neighbour.gpus, strict=True):
-            names.setdefault(gpu.uuid, str(device))
-    return names
+            if gpu.pci_address:
+                sampled = m.SampledGpu(str(device), gpu.pci_address, gpu.model, gpu.uuid)
+                found.setdefault(gpu.uuid, sampled)
+    return tuple(found.values())

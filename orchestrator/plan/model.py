@@ -10,7 +10,7 @@ from linkgauge.orchestrator.patterns.base import Params
 from linkgauge.orchestrator.plan.document import Node
 from linkgauge.orchestrator.plan.fields import ListValued, Model, as_list, from_text, one_of
 from linkgauge.orchestrator.units import parse_hertz
-from linkgauge.workers.counters.catalogue import GROUPS
+from linkgauge.workers.counters.catalogue import DEFAULT_GROUPS, GROUPS
 
 
 def _rate(text: str) -> float:
@@ -23,7 +23,7 @@ class Counters(Model):
     rate: Annotated[float, from_text(_rate)] = 50.0
     groups: Annotated[
         tuple[Annotated[str, one_of(*GROUPS, "all")], ...], BeforeValidator(as_list), ListValued
-    ] = ("all",)
+    ] = DEFAULT_GROUPS
 
     @property
     def chosen_groups(self) -> tuple[str, ...]:

@@ -1,18 +1,77 @@
-"""What a counter source offers."""
+"""What a counter source offers.
 
+A source is a module with `probes(wanted)`, which yields a `Probe` or a `Reader` for everything that
+it may have. It runs in a process of its own, so its library is free to block or to crash.
+"""
+
+import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Protocol
 
-from linkgauge.workers.messages import Series
+from linkgauge.workers.messages import SampleBlock, SampledGpu, Series
 
 
 class Unavailable(Exception):
-    """A source has nothing to give on this host. The message says why."""
+    """A source has nothing to give on this host. The message says why, and what would help."""
+
+
+@dataclass(frozen=True)
+class Wanted:
+    groups: tuple[str, ...]
+    gpus: tuple[SampledGpu, ...] | None
+    """None for every GPU that a source finds, each under its PCI address."""
+    found: list[SampledGpu] = field(default_factory=list)
+
+    def name(self, pci_address: str, model: str | None, uuid: str | None) -> str | None:
+        """The device name of a GPU that a source has found, or None if it is not wanted.
+
+        Every library numbers GPUs its own way, so only their addresses tell which is which.
+        """
+        address = short_address(pci_address)
+        everyone = [SampledGpu(address, address, model, uuid)] if self.gpus is None else self.gpus
+        for gpu in everyone:
+            if short_address(gpu.pci_address) == address:
+                self.found.append(gpu)
+                return gpu.device
+        return None
+
+
+def short_address(pci_address: str) -> str:
+    """NVML writes the domain with eight digits."""
+    domain, _, rest = pci_address.lower().partition(":")
+    return f"{int(domain, 16):04x}:{rest}"
 
 
 @dataclass(frozen=True)
 class Probe:
-    """One call into a library, which gives a value for each of its series."""
+    """One call into a library, which gives a value for each of its series. NaN is no value.
+
+    A probe whose first call raises is left out. Series of groups that nobody wants are dropped.
+    """
 
     series: Sequence[Series]
     read: Callable[[], Sequence[float]]
+    most_hz: float = math.inf
+    """For a slow call, or values that seldom change."""
+    keep_up: Callable[[], object] | None = None
+    """Called at least every `KEEP_UP_S`, however low the rate is."""
+
+
+KEEP_UP_S = 0.02
+
+
+class Reader(Protocol):
+    """Gathers samples until they are taken."""
+
+    @property
+    def series(self) -> Sequence[Series]: ...
+
+    @property
+    def passes(self) -> int:
+        """How often work has to be repeated for all of the series to be read."""
+
+    def choose(self, number: int) -> None:
+        """Read the series of this pass from now on."""
+
+    def take(self) -> Sequence[SampleBlock]: ...

@@ -6,13 +6,13 @@ slows a CPU copy by several per cent.
 
 import math
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
-from linkgauge.workers.counters.base import Probe
+from linkgauge.workers.counters.base import Probe, Wanted
 from linkgauge.workers.messages import Series
 
 
-def probes(gpus: Mapping[str, str]) -> Iterator[Probe]:
+def probes(wanted: Wanted) -> Iterator[Probe]:
     yield Probe([Series("cpu_busy")], _CpuLoad().read)
     yield Probe([Series("host_memory_used")], _Memory().read)
     network = _Network()

@@ -1,18 +1,79 @@
-"""NVIDIA GPUs, through NVML. Only calls that answer in well under a millisecond are used."""
+"""NVIDIA GPUs, through NVML. Only calls that answer in under a millisecond are used."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import pynvml
 
-from linkgauge.workers.counters.base import Probe, Unavailable
+from linkgauge.workers.counters.base import Probe, Unavailable, Wanted
 from linkgauge.workers.messages import Series
 
 # Power cap, hardware slowdown, software and hardware thermal slowdown, power brake.
 _THROTTLE_REASONS = 0x4 | 0x8 | 0x20 | 0x40 | 0x80
-_NVLINK_DATA_FIELDS = (138, 139)
-_ALL_LINKS = 0xFFFFFFFF
+_TRANSFERS_PER_S = {1: 2.5e9, 2: 5e9, 3: 8e9, 4: 16e9, 5: 32e9, 6: 64e9}
+_MEMORY_TEMPERATURE, _POWER_NOW = 82, 186
+_PCIE_BYTES = (197, 198)
+_NVLINK_COUNT = 91
+_NVLINK_KIB = {"nvlink_tx_bytes": 138, "nvlink_rx_bytes": 139}
+_NVLINK_ERRORS = {
+    "nvlink_replay_errors": 161,
+    "nvlink_recovery_errors": 162,
+    "nvlink_crc_errors": 163,
+}
+_ERRORS_HZ = 5.0
+_VALUE_MEMBERS = ("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal")
+"""By nvmlValueType_t."""
+
+
+class Unwrapped:
+    """Totals of 32-bit counters, which a busy link wraps in 70 ms.
+
+    After a pause in which one may have wrapped unseen, the next sample is null, and differences
+    across that sample are too small by an unknown amount.
+    """
+
+    def __init__(
+        self,
+        read_raw: Callable[[], Sequence[float]],
+        most_per_s: float,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._read_raw, self._clock = read_raw, clock
+        self._wrap_s = 2**32 / most_per_s
+        self._asked = clock()
+        self._raw = read_raw()
+        self._totals = [0.0] * len(self._raw)
+        self._has_gap = False
+
+    def keep_up(self) -> None:
+        asked, raw = self._clock(), self._read_raw()
+        if any(map(math.isnan, raw)):
+            raise ValueError("no value")
+        self._has_gap |= self._clock() - self._asked >= self._wrap_s
+        for n, (old, new) in enumerate(zip(self._raw, raw, strict=True)):
+            self._totals[n] += (new - old) % 2**32
+        self._asked, self._raw = asked, raw
+
+    def read(self) -> Sequence[float]:
+        self.keep_up()
+        has_gap, self._has_gap = self._has_gap, False
+        return [math.nan] * len(self._totals) if has_gap else list(self._totals)
+
+
+def _fields(gpu: Any, ids: Sequence[int | tuple[int, int]], scale: float = 1) -> list[float]:
+    fields = pynvml.nvmlDeviceGetFieldValues(gpu, list(ids))
+    if all(field.nvmlReturn for field in fields):
+        raise pynvml.NVMLError(fields[0].nvmlReturn)
+    return [
+        math.nan
+        if field.nvmlReturn
+        else getattr(field.value, _VALUE_MEMBERS[field.valueType]) * scale
+        for field in fields
+    ]
 
 
 def _busy(gpu: Any) -> Sequence[float]:
@@ -22,9 +83,9 @@ def _busy(gpu: Any) -> Sequence[float]:
 
 def _power(gpu: Any) -> Sequence[float]:
     # From Ampere on, the plain call gives a mean over one second, which is longer than most steps.
-    (field,) = pynvml.nvmlDeviceGetFieldValues(gpu, [pynvml.NVML_FI_DEV_POWER_INSTANT])
-    milliwatts = pynvml.nvmlDeviceGetPowerUsage(gpu) if field.nvmlReturn else field.value.uiVal
-    return [milliwatts / 1e3]
+    with suppress(pynvml.NVMLError):
+        return _fields(gpu, [_POWER_NOW], 1e-3)
+    return [pynvml.nvmlDeviceGetPowerUsage(gpu) / 1e3]
 
 
 def _clocks(gpu: Any) -> Sequence[float]:
@@ -33,15 +94,8 @@ def _clocks(gpu: Any) -> Sequence[float]:
 
 
 def _throttled(gpu: Any) -> Sequence[float]:
-    return [bool(pynvml.nvmlDeviceGetCurrentClocksEventReasons(gpu) & _THROTTLE_REASONS)]
-
-
-def _nvlink(gpu: Any) -> Sequence[float]:
-    fields = pynvml.nvmlDeviceGetFieldValues(gpu, [(id, _ALL_LINKS) for id in _NVLINK_DATA_FIELDS])
-    for field in fields:
-        if field.nvmlReturn:
-            raise pynvml.NVMLError(field.nvmlReturn)
-    return [field.value.ullVal * 1024 for field in fields]
+    reasons = pynvml.nvmlDeviceGetCurrentClocksEventReasons(gpu)
+    return [bool(reasons & _THROTTLE_REASONS), reasons]
 
 
 _READS: dict[tuple[str, ...], Callable[[Any], Sequence[float]]] = {
@@ -49,28 +103,70 @@ _READS: dict[tuple[str, ...], Callable[[Any], Sequence[float]]] = {
     ("gpu_temperature",): lambda gpu: [
         pynvml.nvmlDeviceGetTemperature(gpu, pynvml.NVML_TEMPERATURE_GPU)
     ],
+    ("gpu_memory_temperature",): lambda gpu: [_fields(gpu, [_MEMORY_TEMPERATURE])[0] or math.nan],
     ("gpu_power",): _power,
     ("gpu_memory_used",): lambda gpu: [
         pynvml.nvmlDeviceGetMemoryInfo(gpu, pynvml.nvmlMemory_v2).used
     ],
     ("sm_clock", "memory_clock"): _clocks,
-    ("throttled",): _throttled,
+    ("throttled", "throttle_reasons"): _throttled,
     ("pcie_width",): lambda gpu: [pynvml.nvmlDeviceGetCurrPcieLinkWidth(gpu)],
-    ("pcie_generation",): lambda gpu: [pynvml.nvmlDeviceGetCurrPcieLinkGeneration(gpu)],
+    ("pcie_speed",): lambda gpu: [
+        _TRANSFERS_PER_S[pynvml.nvmlDeviceGetCurrPcieLinkGeneration(gpu)]
+    ],
     ("pcie_replays",): lambda gpu: [pynvml.nvmlDeviceGetPcieReplayCounter(gpu)],
-    ("nvlink_tx_bytes", "nvlink_rx_bytes"): _nvlink,
 }
 
 
-def probes(gpus: Mapping[str, str]) -> Iterator[Probe]:
-    if not gpus:
-        raise Unavailable("no NVIDIA GPU is in use")
+def probes(wanted: Wanted) -> Iterator[Probe]:
+    for device, _, gpu in wanted_gpus(wanted):
+        with suppress(pynvml.NVMLError, KeyError):  # first, so that its time is that of its tick
+            lanes = pynvml.nvmlDeviceGetMaxPcieLinkWidth(gpu)
+            most_per_s = (
+                lanes * _TRANSFERS_PER_S[pynvml.nvmlDeviceGetMaxPcieLinkGeneration(gpu)] / 8
+            )
+            totals = Unwrapped(partial(_fields, gpu, _PCIE_BYTES), most_per_s)
+            series = [Series("pcie_tx_bytes", device), Series("pcie_rx_bytes", device)]
+            yield Probe(series, totals.read, keep_up=totals.keep_up)
+        for metrics, read in _READS.items():
+            yield Probe([Series(metric, device) for metric in metrics], partial(read, gpu))
+        if links := _nvlinks(gpu):
+            for fields, scale, hertz in (
+                (_NVLINK_KIB, 1024, math.inf),
+                (_NVLINK_ERRORS, 1, _ERRORS_HZ),
+            ):
+                series = [Series(metric, device, str(link)) for link in links for metric in fields]
+                ids = [(field, link) for link in links for field in fields.values()]
+                yield Probe(series, partial(_fields, gpu, ids, scale), hertz)
+
+
+def wanted_gpus(wanted: Wanted) -> list[tuple[str, str, Any]]:
+    """The name, PCI address and handle of each. NVML ignores CUDA_VISIBLE_DEVICES."""
+    if wanted.gpus == ():
+        raise Unavailable("no GPU is in use")
     try:
         pynvml.nvmlInit()
-        # By UUID: NVML numbers GPUs its own way, and ignores CUDA_VISIBLE_DEVICES.
-        handles = {device: pynvml.nvmlDeviceGetHandleByUUID(uuid) for uuid, device in gpus.items()}
+        count = pynvml.nvmlDeviceGetCount()
     except pynvml.NVMLError as error:
-        raise Unavailable(f"NVML: {error}") from error
-    for device, handle in handles.items():
-        for metrics, read in _READS.items():
-            yield Probe([Series(metric, device) for metric in metrics], partial(read, handle))
+        raise Unavailable(f"NVIDIA's driver does not answer: {error}") from error
+    found = []
+    for index in range(count):
+        with suppress(pynvml.NVMLError):  # one that is lost, or that belongs to another job
+            gpu = pynvml.nvmlDeviceGetHandleByIndex(index)
+            address = pynvml.nvmlDeviceGetPciInfo(gpu).busId
+            model, uuid = pynvml.nvmlDeviceGetName(gpu), pynvml.nvmlDeviceGetUUID(gpu)
+            if device := wanted.name(address, model, uuid):
+                found.append((device, address, gpu))
+    if not found:
+        raise Unavailable("no NVIDIA GPU is in use")
+    return found
+
+
+def _nvlinks(gpu: Any) -> list[int]:
+    """Those that are up."""
+    links = []
+    with suppress(pynvml.NVMLError):
+        for link in range(int(_fields(gpu, [_NVLINK_COUNT])[0])):
+            with suppress(pynvml.NVMLError):
+                links += [link] if pynvml.nvmlDeviceGetNvLinkState(gpu, link) else []
+    return links

@@ -1,101 +1,99 @@
-"""The sampler process. It is apart from the worker because vendors' libraries block and crash."""
+"""The sampler: one for each node. It keeps a process for each source, and waits long for none."""
 
-import math
 import os
-import threading
 import time
-from array import array
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any
 
 from linkgauge.workers import messages as m
+from linkgauge.workers.channel import readable
 from linkgauge.workers.child import join_parent
-from linkgauge.workers.counters import host, nvml
-from linkgauge.workers.counters.base import Probe, Unavailable
-from linkgauge.workers.counters.catalogue import METRICS
+from linkgauge.workers.counters.source import SourceProcess
 from linkgauge.workers.serving import WorkError, serve
+from linkgauge.workers.wire import decode, encode
 
-SOURCES: dict[str, Callable[[Mapping[str, str]], Iterator[Probe]]] = {
-    "host": host.probes,
-    "nvml": nvml.probes,
+SOURCES = {
+    name: f"linkgauge.workers.counters.{name}"
+    for name in ("host", "infiniband", "nvml", "cupti", "amd_smi", "level_zero")
 }
 
-
-class Poller:
-    """Reads one source on a thread of its own, so that a source that blocks delays no other."""
-
-    def __init__(self, source: str, probes: Sequence[Probe], rate_hz: float) -> None:
-        self._source = source
-        self._probes = probes
-        self._period_s = 1 / rate_hz
-        self.series = tuple(series for probe in probes for series in probe.series)
-        self._lock = threading.Lock()
-        self._times_ns = array("q")
-        self._values = array("d")
-        threading.Thread(target=self._poll, daemon=True).start()
-
-    def take(self) -> m.SampleBlock:
-        with self._lock:
-            times, values = self._times_ns.tobytes(), self._values.tobytes()
-            del self._times_ns[:], self._values[:]
-        return m.SampleBlock(self._source, self.series, times, values)
-
-    def _poll(self) -> None:
-        origin = time.monotonic()
-        while True:
-            before_ns = time.monotonic_ns()
-            values = [
-                value
-                for probe in self._probes
-                for value in _read(probe) or [math.nan] * len(probe.series)
-            ]
-            with self._lock:
-                self._times_ns.append((before_ns + time.monotonic_ns()) // 2)
-                self._values.extend(values)
-            # Ticks that were missed are not made up for.
-            time.sleep(self._period_s - (time.monotonic() - origin) % self._period_s)
-
-
-def _read(probe: Probe) -> Sequence[float] | None:
-    try:
-        return probe.read()
-    except Exception:  # each library has its own way to say "not supported" or "not now"
-        return None
+_START_S = 60.0
+_COLLECT_S = 0.25
+_COLLECT_PASS_S = 8.0
+"""A profiler has to decode its samples, and to be set up for the next pass."""
 
 
 class Sampler:
-    def __init__(self) -> None:
-        self._pollers: dict[str, Poller] = {}
+    def __init__(self, sources: Mapping[str, str] = SOURCES) -> None:
+        self._modules = sources
+        self._sources: dict[str, SourceProcess] = {}
+        self._late: set[str] = set()
+        self._problems: dict[str, str] = {}
+        self._patience_s = _COLLECT_S
 
     def handle(self, request: object) -> object:
         match request:
             case m.StartSampling():
                 return self._start(request)
             case m.Collect():
-                return m.Samples(tuple(poller.take() for poller in self._pollers.values()))
+                replies = self._ask(request, self._patience_s)
+                blocks = tuple(block for _, reply in replies for block in reply.blocks)
+                problems, self._problems = self._problems, {}
+                return m.Samples(blocks, problems)
         raise WorkError(f"the sampler cannot answer {type(request).__name__}")
 
+    def close(self) -> None:
+        while self._sources:
+            self._sources.popitem()[1].end()
+
     def _start(self, request: m.StartSampling) -> m.Sampling:
-        problems = {}
-        for source, find_probes in SOURCES.items():
-            try:
-                probes = [
-                    probe
-                    for probe in find_probes(request.gpus)
-                    if any(
-                        METRICS[series.metric].group in request.groups for series in probe.series
-                    )
-                    and _read(probe) is not None
-                ]
-            except (Unavailable, OSError) as error:
-                problems[source] = str(error)
-                continue
-            if probes:
-                self._pollers[source] = Poller(source, probes, request.rate_hz)
-        metrics = {
-            source: tuple(dict.fromkeys(series.metric for series in poller.series))
-            for source, poller in self._pollers.items()
+        self._sources = {name: SourceProcess(name, path) for name, path in self._modules.items()}
+        replies: dict[str, m.Sampling] = dict(self._ask(request, _START_S))
+        problems, self._problems = self._problems, {}
+        problems |= dict.fromkeys(self._late, f"it did not start within {_START_S:.0f} s")
+        metrics: dict[str, tuple[str, ...]] = {}
+        for name in list(self._sources):
+            if name in replies:
+                metrics |= replies[name].metrics
+                problems |= replies[name].problems
+            if name not in metrics:
+                self._sources.pop(name).end()
+        self._late.clear()
+        if "cupti" in metrics:
+            self._patience_s = _COLLECT_PASS_S
+        gpus = {gpu.device: gpu for reply in replies.values() for gpu in reply.gpus}
+        passes = max((reply.passes for reply in replies.values()), default=1)
+        return m.Sampling(metrics, problems, tuple(gpus.values()), passes)
+
+    def _ask(self, request: object, timeout_s: float) -> Iterator[tuple[str, Any]]:
+        """A source that is late keeps its samples for a later time, and is not waited for again."""
+        for name in [name for name in self._late if readable([self._sources[name].channel], 0)]:
+            self._late.remove(name)
+            yield from self._receive(name)
+        waiting = {
+            source.channel: name for name, source in self._sources.items() if name not in self._late
         }
-        return m.Sampling(metrics, problems)
+        for channel in waiting:
+            with suppress(OSError):  # it has died, which receiving will find
+                channel.send(encode(request))
+        deadline = time.monotonic() + timeout_s
+        while waiting and (left_s := deadline - time.monotonic()) > 0:
+            for channel in readable(list(waiting), left_s):
+                yield from self._receive(waiting.pop(channel))
+        self._late.update(waiting.values())
+
+    def _receive(self, name: str) -> Iterator[tuple[str, Any]]:
+        try:
+            reply = decode(self._sources[name].channel.receive())
+        except OSError:
+            self._problems[name] = f"it {self._sources.pop(name).end(has_died=True)}"
+            return
+        if isinstance(reply, m.Failure):
+            self._sources.pop(name).end()
+            self._problems[name] = reply.cause
+        else:
+            yield name, reply
 
 
 if __name__ == "__main__":
