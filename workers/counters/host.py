@@ -11,12 +11,14 @@ from collections.abc import Iterator, Sequence
 from linkgauge.workers.counters.base import Probe, Wanted
 from linkgauge.workers.messages import Series
 
+INTERFACES = "/proc/net/dev"
+
 
 def probes(wanted: Wanted) -> Iterator[Probe]:
     yield Probe([Series("cpu_busy")], _CpuLoad().read)
     yield Probe([Series("host_memory_used")], _Memory().read)
     network = _Network()
-    metrics = ("net_tx_bytes", "net_rx_bytes")
+    metrics = ("net_tx_bytes", "net_rx_bytes", "net_errors")
     series = [
         Series(metric, link=os.fsdecode(name)) for name in network.names for metric in metrics
     ]
@@ -53,15 +55,18 @@ class _Memory:
 
 class _Network:
     def __init__(self) -> None:
-        self._file = os.open("/proc/net/dev", os.O_RDONLY)
+        self._file = os.open(INTERFACES, os.O_RDONLY)
         self.names = sorted(self._lines())
 
     def read(self) -> Sequence[float]:
         lines = self._lines()
         values: list[float] = []
         for name in self.names:
-            words = lines.get(name, b"").split(None, 9)
-            values += (int(words[8]), int(words[0])) if words else (math.nan, math.nan)
+            words = lines.get(name, b"").split(None, 11)
+            if words:  # eight columns for what was received, then those for what was sent
+                values += (int(words[8]), int(words[0]), int(words[2]) + int(words[10]))
+            else:
+                values += [math.nan] * 3
         return values
 
     def _lines(self) -> dict[bytes, bytes]:

@@ -1,0 +1,24 @@
+"""Whether a vendor's library is worth loading, which sysfs tells in far less time than it does."""
+
+from pathlib import Path
+
+from linkgauge.workers.counters.base import Unavailable, Wanted, short_address
+
+DRIVERS = Path("/sys/bus/pci/drivers")
+
+
+def require_gpu(wanted: Wanted, vendor: str, *drivers: str) -> None:
+    if wanted.gpus == ():
+        raise Unavailable("no GPU is in use")
+    # By slot, since the partitions of a GPU have function numbers that sysfs does not know.
+    slots = {_slot(path.name) for name in drivers for path in (DRIVERS / name).glob("*:*:*.*")}
+    if not slots:
+        raise Unavailable(
+            f"no {vendor} GPU was found: if there is one, load the {' or '.join(drivers)} driver"
+        )
+    if wanted.gpus and slots.isdisjoint(_slot(gpu.pci_address) for gpu in wanted.gpus):
+        raise Unavailable(f"no {vendor} GPU is in use")
+
+
+def _slot(pci_address: str) -> str:
+    return short_address(pci_address).rpartition(".")[0]
