@@ -1,12 +1,15 @@
-"""Findings about the inventory: missing GPUs and narrow PCIe chains."""
+"""Findings about the hardware: missing GPUs, narrow PCIe chains and link errors."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
+from linkgauge.orchestrator.analysis.counter_summary import NewErrors
 from linkgauge.orchestrator.check.baselines import LEAST_HOSTS
 from linkgauge.orchestrator.check.findings import Finding, Verdict, host_list
 from linkgauge.orchestrator.check.links import Row
 from linkgauge.orchestrator.units import counted
+
+_PLACES_NAMED = 3
 
 
 def check_gpu_counts(devices: Sequence[Row], wanted: int | None, verdict: Verdict) -> None:
@@ -56,6 +59,19 @@ def check_pcie(devices: Sequence[Row], verdict: Verdict) -> None:
             verdict.notes.append(
                 f"{hosts}: at best, the PCIe chain of a {model} {_text(by_design[0])}."
             )
+
+
+def note_link_errors(errors: Iterable[NewErrors], verdict: Verdict) -> None:
+    """No finding: healthy links have a few, and other jobs' traffic may have caused them."""
+    by_metric: dict[str, Counter[str]] = {}
+    for item in errors:
+        words = (item.host, item.device, item.link and f"link {item.link}")
+        by_metric.setdefault(item.metric, Counter())[" ".join(filter(None, words))] += item.count
+    for metric, places in sorted(by_metric.items()):
+        worst = [f"by {count:,} on {place}" for place, count in places.most_common(_PLACES_NAMED)]
+        if more := len(places) - len(worst):
+            worst.append(f"and in {counted(more, 'more place')}")
+        verdict.notes.append(f"{metric} rose during the run: {', '.join(worst)}.")
 
 
 def _capacity(row: Row) -> float:

@@ -1,5 +1,7 @@
 """All checks of a run."""
 
+from linkgauge.orchestrator.analysis.counter_summary import ERROR_METRICS, new_errors
+from linkgauge.orchestrator.analysis.series import split_series
 from linkgauge.orchestrator.check import hardware
 from linkgauge.orchestrator.check.baselines import LEAST_HOSTS
 from linkgauge.orchestrator.check.findings import Finding, Verdict, host_list
@@ -25,15 +27,20 @@ def check(run: Run) -> Verdict:
         check_models(title, test["pattern"], test["params"], rows, by_device, verdict)
         check_statuses(title, rows, verdict)
     wanted = [(test["params"]["expect"] or {}).get("gpus_per_host") or 0 for test in tests]
-    hardware.check_gpu_counts(devices, max(wanted), verdict)
+    if not run.has_only_counters:
+        hardware.check_gpu_counts(devices, max(wanted), verdict)
     hardware.check_pcie(devices, verdict)
+    errors = new_errors(split_series(run.compact("counters", ERROR_METRICS)))
+    hardware.note_link_errors(errors, verdict)
     _say_what_is_unknown(run, verdict)
     verdict.exclude = host_list(map(_slurm_names(run).__getitem__, verdict.bad_hosts))
     return verdict
 
 
 def _say_what_is_unknown(run: Run, verdict: Verdict) -> None:
-    if "ok" not in run.statuses:
+    if run.has_only_counters:
+        verdict.notes.append("The run has counters and no ops, so no speed is judged.")
+    elif "ok" not in run.statuses:
         verdict.findings.append(Finding("failed", "nothing was measured."))
     elif not verdict.compared:
         verdict.notes.append(

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from linkgauge.orchestrator.errors import InputError
@@ -42,18 +43,38 @@ class Run:
         rows = (row for batch in self.results.to_batches(4096) for row in batch.to_pylist())
         return (list(group) for _, group in groupby(rows, itemgetter("test_index")))
 
+    @property
+    def has_only_counters(self) -> bool:
+        return self.manifest.get("kind") in ("sample", "import")
+
     def table(self, dataset: str) -> pa.Table:
         """Columns that came after the run was written are null."""
+        tables = [SCHEMAS[dataset].empty_table(), *self._read(dataset, ())]
+        return pa.concat_tables(tables, promote_options="default")
+
+    def parts(self, dataset: str) -> Iterator[pa.Table]:
+        """One file at a time. Text is dictionary-encoded, which is far smaller and quicker."""
+        texts = [field.name for field in SCHEMAS[dataset] if field.type == pa.string()]
+        return self._read(dataset, texts)
+
+    def compact(self, dataset: str, metrics: Sequence[str] | None = None) -> pa.Table:
+        """All of `parts`, or of `counters/` only the rows of some metrics."""
+        tables = [
+            part if metrics is None else part.filter(pc.is_in(part["metric"], pa.array(metrics)))
+            for part in self.parts(dataset)
+        ]
+        tables = tables or [SCHEMAS[dataset].empty_table()]
+        return pa.concat_tables(tables, promote_options="default")
+
+    def _read(self, dataset: str, encoded: Sequence[str]) -> Iterator[pa.Table]:
         folder = self.directory / dataset
         if not folder.is_dir():
             raise InputError(f"{self.directory} is not a whole run: {dataset}/ is missing.")
-        tables = [SCHEMAS[dataset].empty_table()]
         for part in sorted(folder.glob("part-*.parquet")):
             try:
-                tables.append(pq.ParquetFile(part).read())
+                yield pq.ParquetFile(part, read_dictionary=encoded).read()
             except (OSError, pa.ArrowException) as error:
                 raise InputError(f"{part} cannot be read: {error}") from None
-        return pa.concat_tables(tables, promote_options="default")
 
 
 def open_run(directory: Path) -> Run:

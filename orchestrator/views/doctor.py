@@ -14,6 +14,16 @@ from linkgauge.workers.counters.catalogue import GROUPS, METRICS
 from linkgauge.workers.inventory import Gpu
 from linkgauge.workers.messages import Sampling
 
+_GPU_SOURCES = ("nvml", "amd_smi", "level_zero")
+_SOURCES_OF = {
+    "busy": ("host", *_GPU_SOURCES),
+    "mem_usage": ("host", *_GPU_SOURCES),
+    "xgmi": ("amd_smi", "level_zero"),
+    "nvlink": ("nvml",),
+    "net": ("host", "infiniband"),
+    "l2": ("cupti",),
+}
+
 
 def print_doctor(cluster: Cluster, sampling: Sampling | None, out: Console) -> None:
     rank = cluster.ranks[0]
@@ -97,10 +107,20 @@ def _software(rank: Rank) -> Iterator[Sequence[str]]:
 
 
 def _counters(sampling: Sampling | None) -> Iterator[Sequence[str]]:
-    found = [name for names in sampling.metrics.values() for name in names] if sampling else []
+    """A group's metrics or the sources that it lacks, and then once why each of those is silent."""
+    if sampling is None:
+        yield "all", "no: the sampler did not start"
+        return
+    found = dict.fromkeys(name for names in sampling.metrics.values() for name in names)
     for group in GROUPS:
-        yield group, " ".join(name for name in found if METRICS[name].group == group) or "no"
-    for source, problem in sampling.problems.items() if sampling else ():
+        names = " ".join(name for name in found if METRICS[name].group == group)
+        sources = _SOURCES_OF.get(group, _GPU_SOURCES)
+        if working := [source for source in sources if source in sampling.metrics]:
+            why = f"{' and '.join(working)} found none on this hardware"
+        else:
+            why = f"needs {' or '.join(sources)}"
+        yield group, names or f"no: {why}"
+    for source, problem in sampling.problems.items():
         yield f"from {source}", f"nothing: {problem}"
 
 

@@ -10,32 +10,53 @@ from rich.table import Table
 from linkgauge.orchestrator.analysis.flags import FLAGS
 from linkgauge.orchestrator.store.reader import Run
 from linkgauge.orchestrator.units import counted, format_size
+from linkgauge.orchestrator.views.counters import (
+    print_imported,
+    print_metrics,
+    print_steps,
+    summary_of,
+)
 from linkgauge.orchestrator.views.tables import Row, tables_of
 from linkgauge.orchestrator.views.terminal import say
 
 _REASONS_SHOWN = 5
 
 
-def print_summary(run: Run, out: Console) -> None:
+def print_summary(run: Run, out: Console, counters: bool = False) -> None:
+    """With `counters`, their tables are not cut short."""
+    if run.has_only_counters:
+        print_metrics(run.compact("counters"), out, counters)
+        out.print()
+        _print_warnings(run, out)
+        say(out, f"Counters are in {run.directory}", "green")
+        return
     flags: set[str] = set()
+    summary = summary_of(run)
     for test in run.rows_by_test():
         out.print()
         say(out, _heading(test), "bold")
         if any(row["status"] == "ok" for row in test):
             for item in tables_of(test):
                 out.print(item) if isinstance(item, Table) else say(out, item)
+        print_steps(summary, test, out, counters)
         counts = Counter(flag for row in test for flag in row["flags"])
         if counts:
             flags.update(counts)
             text = ", ".join(f"{flag} ({count} of {len(test)})" for flag, count in counts.items())
             say(out, f"flags: {text}", "yellow")
         _print_reasons(test, out)
+    if counters:
+        print_imported(run, out)
     out.print()
     for flag in sorted(flags):
         say(out, f"{flag}: {FLAGS.get(flag, 'see the documentation')}.", "dim")
+    _print_warnings(run, out)
+    say(out, _closing_line(run), "green" if run.succeeded else "red")
+
+
+def _print_warnings(run: Run, out: Console) -> None:
     for warning in run.manifest["warnings"]:
         say(out, f"warning: {warning}", "yellow")
-    say(out, _closing_line(run), "green" if run.succeeded else "red")
 
 
 def _closing_line(run: Run) -> str:
