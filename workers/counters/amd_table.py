@@ -1,15 +1,16 @@
-"""The table of metrics that an AMD GPU's firmware keeps. Which fields it fills depends on the chip."""
+"""The metrics table of an AMD GPU's firmware. Which fields it fills depends on the chip."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+from linkgauge.workers.counters.gpu_drivers import TRANSFERS_PER_S
 from linkgauge.workers.messages import Series
 
 Table = Mapping[str, Any]
 
-_TRANSFERS_PER_S = {1: 2.5e9, 2: 5e9, 3: 8e9, 4: 16e9, 5: 32e9, 6: 64e9}
+_MAX_UINT_BITS = {2**bits - 1: bits for bits in (16, 32, 64)}
 _XGMI_KIB = {"xgmi_read_bytes": "xgmi_read_data_acc", "xgmi_write_bytes": "xgmi_write_data_acc"}
 _RESIDENCIES = tuple(
     f"{cause}_residency_acc" for cause in ("prochot", "ppt", "socket_thm", "vr_thm", "hbm_thm")
@@ -18,7 +19,7 @@ _RESIDENCIES = tuple(
 
 def number(value: object, bits: int = 16) -> float:
     """NaN for "N/A", and for a max-uint of `bits` or more, which the binding can let through."""
-    if not isinstance(value, int) or (value + 1 in (2**16, 2**32, 2**64) and value >> bits - 1):
+    if not isinstance(value, int) or _MAX_UINT_BITS.get(value, 0) >= bits:
         return math.nan
     return float(value)
 
@@ -37,7 +38,7 @@ def _sm_clock(table: Table) -> float:
 def _pcie_speed(table: Table) -> float:
     """Some chips give the generation, and others tenths of a GT/s."""
     speed = _first(table, "pcie_link_speed")
-    return _TRANSFERS_PER_S.get(int(speed), math.nan) if speed <= 6 else speed * 1e8
+    return TRANSFERS_PER_S.get(int(speed), math.nan) if speed <= 6 else speed * 1e8
 
 
 def _xgmi_bytes(key: str, port: int, table: Table) -> float:

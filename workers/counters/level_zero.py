@@ -12,7 +12,7 @@ from typing import Any
 from uuid import UUID
 
 from linkgauge.workers.counters.base import Probe, Unavailable, Wanted
-from linkgauge.workers.counters.gpu_drivers import require_gpu
+from linkgauge.workers.counters.gpu_drivers import TRANSFERS_PER_S, require_gpu
 from linkgauge.workers.counters.rising import Rising
 from linkgauge.workers.counters.sysman import LOADER, Sysman, SysmanError
 from linkgauge.workers.messages import Series
@@ -28,7 +28,6 @@ _DEVICE_MEMORY = 1
 _PORT_UP = (1, 2)
 _RANGE_REASONS = 0x20 | 0x40
 """The clock is at the end of its range. All other reasons are power or heat."""
-_TRANSFERS_PER_S = {1: 2.5e9, 2: 5e9, 3: 8e9, 4: 16e9, 5: 32e9, 6: 64e9}
 _RATES_HZ = 100.0
 
 
@@ -151,7 +150,7 @@ class _Gpu:
 
     def pcie(self) -> Iterator[Probe]:
         about = self._sysman.get("zesDevicePciGetProperties", self._handle)
-        fields = {}  # those that it does not have stay at zero
+        fields: dict[str, str] = {}  # those that it does not have stay at zero
         if about.haveBandwidthCounters:
             fields |= {"pcie_tx_bytes": "txCounter", "pcie_rx_bytes": "rxCounter"}
         if about.haveReplayCounters:
@@ -232,4 +231,4 @@ def _hottest(gets: Sequence[Callable[[], Any]]) -> Sequence[float]:
 
 def _link(get: Callable[[], Any]) -> Sequence[float]:
     speed = get().speed
-    return [speed.width if speed.width > 0 else math.nan, _TRANSFERS_PER_S.get(speed.gen, math.nan)]
+    return [speed.width if speed.width > 0 else math.nan, TRANSFERS_PER_S.get(speed.gen, math.nan)]
