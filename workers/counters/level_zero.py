@@ -7,9 +7,7 @@ from contextlib import suppress
 from ctypes import c_void_p
 from functools import partial, reduce
 from operator import or_
-from statistics import fmean
 from typing import Any
-from uuid import UUID
 
 from linkgauge.workers.counters.base import Probe, Unavailable, Wanted
 from linkgauge.workers.counters.gpu_drivers import TRANSFERS_PER_S, require_gpu
@@ -65,7 +63,7 @@ def _name(sysman: Sysman, handle: c_void_p, wanted: Wanted) -> str | None:
         about = sysman.get("zesDeviceGetProperties", handle)
         names = (name.decode(errors="replace") for name in (about.core.name, about.modelName))
         model = next((name for name in names if name not in ("", "unknown")), None)
-        uuid = str(UUID(bytes=bytes(about.core.uuid))) if any(about.core.uuid) else None
+        uuid = bytes(about.core.uuid).hex() if any(about.core.uuid) else None
     return wanted.name(address, model, uuid)
 
 
@@ -214,15 +212,15 @@ class _Gpu:
 
 
 def _per_cent(slopes: Sequence[_Slope]) -> Sequence[float]:
-    share = fmean(slope.read() for slope in slopes)
+    share = sum(slope.read() for slope in slopes) / len(slopes)
     return [100.0 if share > 1 else 100 * share]
 
 
 def _clock(gets: Sequence[Callable[[], Any]]) -> Sequence[float]:
     states = [get() for get in gets]
-    megahertz = fmean(state.actual if state.actual >= 0 else math.nan for state in states)
+    megahertz = [state.actual if state.actual >= 0 else math.nan for state in states]
     reasons = reduce(or_, (state.throttleReasons for state in states))
-    return [megahertz * 1e6, bool(reasons & ~_RANGE_REASONS), reasons]
+    return [sum(megahertz) / len(states) * 1e6, bool(reasons & ~_RANGE_REASONS), reasons]
 
 
 def _hottest(gets: Sequence[Callable[[], Any]]) -> Sequence[float]:
