@@ -30,8 +30,9 @@ $(VENV)/has-linkgauge: pyproject.toml | $(BIN)/python
 	touch $@
 
 # The tests bring their own MPI, so that they do not depend on the machine's.
-# They also try a second release of AMD SMI's binding, which needs a folder of its own.
+# AMD SMI's bindings get folders of their own: without ROCm, Ray fails to load if it finds one.
 $(VENV)/has-test: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --editable ".$(call extras,test$(comma)lint)" mpich
 	$(BIN)/pip install --quiet --no-deps --upgrade --target $(VENV)/amdsmi-6 "amdsmi==6.4.*"
+	$(BIN)/pip install --quiet --no-deps --upgrade --target $(VENV)/amdsmi-7 "amdsmi==7.0.*"
 	touch $@

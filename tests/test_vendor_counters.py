@@ -163,17 +163,11 @@ def rocm(request, tmp_path_factory):
     """A ROCm folder, and its binding's structs. 6.x is in that folder, and 7.x comes from pip."""
     major, folder = request.param, tmp_path_factory.mktemp("rocm")
     (folder / "lib").mkdir()
+    package = Path(sys.prefix, f"amdsmi-{major}/amdsmi")
+    need(package.is_dir(), f"amdsmi {major}.x, which `make test` installs")
     if major == 6:
-        package = Path(sys.prefix, "amdsmi-6/amdsmi")
         (folder / "share").mkdir()
         (folder / "share/amd_smi").symlink_to(package.parent)
-    else:
-        found = importlib.util.find_spec("amdsmi")
-        package = found and Path(found.origin).parent
-    is_there = (
-        package and package.is_dir() and f'"{major}.' in (package / "_version.py").read_text()
-    )
-    need(is_there, f"amdsmi {major}.x, which `make test` installs")
     wrapper = package / "amdsmi_wrapper.py"
     calls = set(re.findall(r"\['libamd_smi.so'\]\.(\w+)", wrapper.read_text()))
     (folder / "rest.c").write_text(
@@ -222,6 +216,7 @@ class AmdNode:
 def amd(rocm, drivers, tmp_path, monkeypatch):
     major, folder, structs = rocm
     drivers("amdgpu", *AMD_BUSES)
+    monkeypatch.syspath_prepend(Path(sys.prefix, "amdsmi-7"))  # which ROCm's own 6.x must beat
     monkeypatch.delenv("ROCM_HOME", raising=False)
     monkeypatch.setenv("ROCM_PATH", str(folder))
     monkeypatch.setenv("AMD_ANSWERS", str(tmp_path))
