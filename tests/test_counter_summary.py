@@ -169,15 +169,16 @@ def test_a_run_of_counters_alone_is_summarised_by_kind(tmp_path):
     counters = [
         *samples("gpu_power", {0: 100, 10: 300}, **alone),
         *samples("pcie_rx_bytes", {0: 5e9, 1000: 6e9, 3000: 14e9, 4000: None, 5000: 15e9}, **alone),
-        *samples("dram_read_bytes", {None: 4000}, link="copy", **alone),
+        *samples("task_dram_read_bytes", {None: 4000}, link="copy", **alone),
+        *samples("task_dram_read_bytes", {None: 2000}, link="copy", **alone),
         *samples("vendor__thing.sum", {None: 7}, **alone),
     ]
     lines = shown(store(tmp_path, counters=counters, kind="import"))
     assert {
         "a 0000:17:00.0 gpu_power 2 100 W 200 W 300 W",
         "a 0000:17:00.0 pcie_rx_bytes 4 1.00 GB/s 3.00 GB/s 4.00 GB/s at least 9.00 GB",
-        "a 0000:17:00.0 dram_read_bytes copy 1 4.00 kB 4.00 kB 4.00 kB",
-        "a 0000:17:00.0 vendor__thing.sum 1 7 widgets 7 widgets 7 widgets",
+        "a 0000:17:00.0 task_dram_read_bytes copy 2 2.00 kB 3.00 kB 4.00 kB 6.00 kB",
+        "a 0000:17:00.0 vendor__thing.sum 1 7 widgets",
     } <= set(lines)
     assert "Nothing was measured" not in " ".join(lines)
 
@@ -186,7 +187,7 @@ def test_an_export_added_to_a_benchmark_is_shown_apart_from_its_steps(tmp_path):
     imported = samples("gpu_power", {10: 900}, step_id=None, source="vtune")
     run = store(tmp_path, [op(UPLOAD)], samples("gpu_power", {10: 200}) + imported)
     assert f"step 0: {UPLOAD} 23.84 MiB 200 W" in shown(run)
-    assert "a R0G0 gpu_power 1 900 W 900 W 900 W" in shown(run, counters=True)
+    assert "a R0G0 gpu_power 1 900 W" in shown(run, counters=True)
 
 
 def test_doctor_says_why_a_group_has_nothing():

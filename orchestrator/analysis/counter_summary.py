@@ -229,7 +229,7 @@ class MetricSummary:
     total: float | None = None
     total_unit: str | None = None
     is_partial: bool = False
-    """The total leaves out intervals whose rise is not known."""
+    """The total leaves out values or rises that are not known."""
 
 
 def summarise_metrics(counters: pa.Table) -> Iterator[MetricSummary]:
@@ -257,5 +257,10 @@ def summarise_metrics(counters: pa.Table) -> Iterator[MetricSummary]:
                 total=total,
                 total_unit=series.unit,
                 is_partial=not known.all(),
+            )
+        elif series.metric in METRICS and METRICS[series.metric].kind == "total":
+            total = float(values[known].sum())
+            summary = replace(
+                summary, total=total, total_unit=series.unit, is_partial=not known.all()
             )
         yield summary

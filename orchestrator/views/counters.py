@@ -80,7 +80,9 @@ def print_imported(run: Run, out: Console) -> None:
 
 def print_metrics(counters: pa.Table, out: Console, whole: bool) -> None:
     found = sorted(summarise_metrics(counters), key=_place)
-    shown = found if whole else [item for item in found if item.total != 0][:_METRICS_SHOWN]
+    # Most of a host's ports and error counters never move.
+    moving = [item for item in found if item.total != 0 or item.samples == 1]
+    shown = found if whole else moving[:_METRICS_SHOWN]
     headers = ["host", "device", "metric", "link", "samples", "least", "mean", "most", "total"]
     _print_filled(headers, list(map(_metric_cells, shown)), (0, 1, 2, 3), out)
     if more := len(found) - len(shown):
@@ -167,7 +169,9 @@ def _place(item: MetricSummary) -> tuple[str, ...]:
 
 
 def _metric_cells(item: MetricSummary) -> list[str]:
-    figures = (_quantity(value, item.unit) for value in (item.least, item.mean, item.most))
+    figures = [_quantity(value, item.unit) for value in (item.least, item.mean, item.most)]
+    if item.samples == 1:
+        figures = ["", figures[1] if item.total is None else "", ""]
     total = "" if item.total is None else _quantity(item.total, item.total_unit)
     return [*_place(item), f"{item.samples:,}", *figures, "at least " * item.is_partial + total]
 

@@ -118,7 +118,7 @@ def _counters(sampling: Sampling | None) -> Iterator[Sequence[str]]:
         if working := [source for source in sources if source in sampling.metrics]:
             why = f"{' and '.join(working)} found none on this hardware"
         else:
-            why = f"needs {' or '.join(sources)}"
+            why = "needs " + " or ".join(filter(None, (", ".join(sources[:-1]), sources[-1])))
         yield group, names or f"no: {why}"
     for source, problem in sampling.problems.items():
         yield f"from {source}", f"nothing: {problem}"
