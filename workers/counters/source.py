@@ -15,7 +15,7 @@ from linkgauge.workers.serving import WorkError, serve
 
 
 class SourceProcess:
-    """Forked, which takes a fiftieth of the time of a new interpreter. Its parent has no threads."""
+    """Forked, which is far quicker than a new interpreter. Its parent has no threads."""
 
     def __init__(self, name: str, module: str) -> None:
         ours, theirs = socket.socketpair()

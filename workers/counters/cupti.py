@@ -1,0 +1,206 @@
+"""NVIDIA's performance monitor, sampled every millisecond for a whole GPU, whoever uses it."""
+
+import ctypes
+import math
+import threading
+import time
+from array import array
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from linkgauge.workers.counters.base import Reader, Unavailable, Wanted
+from linkgauge.workers.counters.catalogue import METRICS
+from linkgauge.workers.counters.cupti_library import Configuration, Cupti, CuptiError
+from linkgauge.workers.counters.nvml import wanted_gpus
+from linkgauge.workers.messages import SampleBlock, Series
+
+_TOTAL = "lts__t_sectors.sum"
+
+# A chip gets the first spelling that it knows. The sectors of a source exist only as a ratio.
+_SPELLINGS = {
+    "l2_sectors": [_TOTAL],
+    "l2_hit_rate": [
+        "LTS.TriageCompute.lts__average_t_sector_hit_rate_realtime.pct",
+        "lts__t_sector_hit_rate.pct",
+    ],
+    "dram_read_bytes": ["dram__bytes_read.sum"],
+    "dram_write_bytes": ["dram__bytes_write.sum"],
+    "pm_pcie_rx_bytes": ["pcie__read_bytes.sum"],
+    "pm_pcie_tx_bytes": ["pcie__write_bytes.sum"],
+    "pm_nvlink_rx_bytes": ["nvlrx__bytes.sum"],
+    "pm_nvlink_tx_bytes": ["nvltx__bytes.sum"],
+    **{
+        f"l2_{source}_{way}_sectors": [f"lts__average_t_sector_srcnode_{source}_op_{way}.ratio"]
+        for source in ("gpc", "hub", "fbp")
+        for way in ("read", "write")
+    },
+}
+
+_INTERVAL_NS = 1_000_000
+_BY_GPU_TIME = 1
+_BUFFER_BYTES = 128 << 20
+_SAMPLES_IN_AN_IMAGE = 1000
+_IMAGE_FULL = 1
+_DECODE_EVERY_S = 0.2
+
+
+@dataclass(frozen=True)
+class Pass:
+    """What the hardware can count at one time."""
+
+    spellings: dict[str, str]
+    """By the catalogue's name."""
+    configuration: Configuration
+
+
+def plan_passes(cupti: Cupti, chip: bytes, available: Any = None) -> list[Pass]:
+    """Each metric goes into the first pass that has room for it."""
+
+    def configure(spellings: dict[str, str]) -> Pass | None:
+        metrics = list(spellings.values())
+        metrics += [_TOTAL] if any(metric.endswith(".ratio") for metric in metrics) else []
+        with suppress(CuptiError):
+            configuration = Configuration(cupti, chip, available, list(dict.fromkeys(metrics)))
+            if configuration.passes == 1:
+                return Pass(spellings, configuration)
+            configuration.close()
+        return None
+
+    passes: list[Pass] = []
+    for name, spellings in _SPELLINGS.items():
+        if alone := next(filter(None, (configure({name: each}) for each in spellings)), None):
+            for number, other in enumerate(passes):
+                if joined := configure(other.spellings | alone.spellings):
+                    passes[number] = joined
+                    other.configuration.close()
+                    alone.configuration.close()
+                    break
+            else:
+                passes.append(alone)
+    return passes
+
+
+def probes(wanted: Wanted) -> Iterator[Reader]:
+    if "l2" not in wanted.groups:
+        return
+    gpus = wanted_gpus(wanted)
+    driver, version, ordinal = ctypes.CDLL("libcuda.so.1"), ctypes.c_int(), ctypes.c_int()
+    if status := driver.cuInit(0) or driver.cuDriverGetVersion(ctypes.byref(version)):
+        raise Unavailable(f"CUDA does not start: driver error {status}")
+    cupti = Cupti(version.value // 1000)
+    cupti.call("ProfilerInitialize")
+    for device, address, _ in gpus:
+        if not driver.cuDeviceGetByPCIBusId(ctypes.byref(ordinal), address.encode()):
+            yield Monitor(cupti, device, ordinal.value)
+
+
+class Monitor:
+    """One GPU's sampling. Counts are running totals, and a null marks samples that were lost."""
+
+    def __init__(self, cupti: Cupti, device: str, ordinal: int) -> None:
+        self._cupti, self._device, self._ordinal = cupti, device, ordinal
+        chip = cupti.call("DeviceGetChipName", device=ordinal).chip
+        size = cupti.call("PmSamplingGetCounterAvailability", device=ordinal).available_bytes
+        available = ctypes.create_string_buffer(size)
+        cupti.call(
+            "PmSamplingGetCounterAvailability",
+            device=ordinal,
+            available_bytes=size,
+            available=available,
+        )
+        self._passes = plan_passes(cupti, chip, available)
+        if not self._passes:
+            raise Unavailable(f"PM sampling has no L2 metrics on {chip.decode()}")
+        self.passes = len(self._passes)
+        self.series = [Series(name, device) for each in self._passes for name in each.spellings]
+        self._totals = dict.fromkeys(_SPELLINGS, 0.0)
+        self._times_ns, self._values = array("q"), array("d")
+        self._lock = threading.Lock()
+        self._begin(self._passes[0])
+        threading.Thread(target=self._keep_decoding, daemon=True).start()
+
+    def take(self) -> Sequence[SampleBlock]:
+        time.sleep(
+            3 * _INTERVAL_NS / 1e9
+        )  # until the work that has just ended is in a whole sample
+        with self._lock:
+            self._decode()
+            series = tuple(Series(name, self._device) for name in self._pass.spellings)
+            block = SampleBlock("cupti", series, self._times_ns.tobytes(), self._values.tobytes())
+            del self._times_ns[:], self._values[:]
+        return [block] if block.times_ns else []
+
+    def choose(self, number: int) -> None:
+        """With fewer passes than another GPU has, it repeats its last, and keeps none of that."""
+        with self._lock:
+            chosen = self._passes[min(number, self.passes - 1)]
+            if chosen is not self._pass:
+                self._cupti.call("PmSamplingStop", sampler=self._sampler)
+                self._cupti.call("PmSamplingDisable", sampler=self._sampler)
+                del self._times_ns[:], self._values[:]
+                self._begin(chosen)
+            self._is_kept = number < self.passes
+
+    def _begin(self, chosen: Pass) -> None:
+        call, configuration = self._cupti.call, chosen.configuration
+        self._pass, self._is_kept, self._end_ns = chosen, True, 0
+        sampler = call("PmSamplingEnable", device=self._ordinal).sampler
+        self._sampler: int = sampler
+        call(
+            "PmSamplingSetConfig",
+            sampler=sampler,
+            buffer_bytes=_BUFFER_BYTES,
+            interval=_INTERVAL_NS,
+            trigger=_BY_GPU_TIME,
+            **configuration.image,
+        )
+        size = call(
+            "PmSamplingGetCounterDataSize",
+            sampler=sampler,
+            most=_SAMPLES_IN_AN_IMAGE,
+            **configuration.selection,
+        ).image_bytes
+        self._image = {"image": ctypes.create_string_buffer(size), "image_bytes": size}
+        call("PmSamplingCounterDataImageInitialize", sampler=sampler, **self._image)
+        call("PmSamplingStart", sampler=sampler)
+        time.sleep(3 * _INTERVAL_NS / 1e9)  # so that a sample comes before any work
+
+    def _keep_decoding(self) -> None:
+        while True:
+            time.sleep(_DECODE_EVERY_S)
+            with self._lock, suppress(CuptiError):  # `take` will meet it too, and tell
+                self._decode()
+
+    def _decode(self) -> None:
+        call, sampler = self._cupti.call, self._sampler
+        offset_ns = time.monotonic_ns() - self._cupti.now_ns()
+        is_full = True
+        while is_full:
+            decoded = call("PmSamplingDecodeData", sampler=sampler, **self._image)
+            for index in range(call("PmSamplingGetCounterDataInfo", **self._image).completed):
+                self._keep(index, offset_ns)
+            call("PmSamplingCounterDataImageInitialize", sampler=sampler, **self._image)
+            is_full = decoded.stop_reason == _IMAGE_FULL
+
+    def _keep(self, index: int, offset_ns: int) -> None:
+        call, configuration = self._cupti.call, self._pass.configuration
+        where = {"index": index, **self._image}
+        sample = call("PmSamplingCounterDataGetSampleInfo", sampler=self._sampler, **where)
+        last_end_ns, self._end_ns = self._end_ns, sample.end_ns
+        if not self._is_kept:
+            return
+        raw = (ctypes.c_double * len(configuration.metrics))()
+        evaluation = {"host": configuration.host, "values": raw, **configuration.selection}
+        call("ProfilerHostEvaluateToGpuValues", **evaluation, **where)
+        found = dict(zip(configuration.metrics, raw, strict=True))
+        has_gap = last_end_ns and sample.end_ns - last_end_ns > 1.5 * _INTERVAL_NS
+        self._times_ns.append(sample.end_ns + offset_ns)
+        for name, spelling in self._pass.spellings.items():
+            value = found[spelling]
+            if spelling.endswith(".ratio"):
+                value = value * found[_TOTAL] if found[_TOTAL] else 0.0
+            if METRICS[name].kind == "cumulative" and not math.isnan(value):
+                value = self._totals[name] = self._totals[name] + value
+            self._values.append(math.nan if has_gap else value)

@@ -1,0 +1,188 @@
+"""CUPTI's PM sampling calls, through ctypes. Its own Python binding needs a matching driver."""
+
+import ctypes
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from ctypes import c_char_p, c_int, c_size_t, c_uint8, c_uint32, c_uint64, c_void_p
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from linkgauge.workers.counters.base import Unavailable
+
+_NO_PRIVILEGE = (35, 40)
+_BUSY = 26
+_PM_SAMPLING = 1
+_IMAGE = {"image": c_void_p, "image_bytes": c_size_t}
+_METRICS = {"metrics": c_void_p, "count": c_size_t}
+
+# What follows `structSize` and `pPriv` in each call's parameters, as of CUDA 12.6.
+_PARAMETERS: dict[str, dict[str, Any]] = {
+    "ProfilerInitialize": {},
+    "DeviceGetChipName": {"device": c_size_t, "chip": c_char_p},
+    "ProfilerHostInitialize": {
+        "type": c_int,
+        "chip": c_char_p,
+        "available": c_void_p,
+        "host": c_void_p,
+    },
+    "ProfilerHostDeinitialize": {"host": c_void_p},
+    "ProfilerHostConfigAddMetrics": {"host": c_void_p, **_METRICS},
+    "ProfilerHostGetConfigImageSize": {"host": c_void_p, "config_bytes": c_size_t},
+    "ProfilerHostGetConfigImage": {"host": c_void_p, "config_bytes": c_size_t, "config": c_void_p},
+    "ProfilerHostGetNumOfPasses": {
+        "config_bytes": c_size_t,
+        "config": c_void_p,
+        "passes": c_size_t,
+    },
+    "ProfilerHostEvaluateToGpuValues": {
+        "host": c_void_p,
+        **_IMAGE,
+        "index": c_size_t,
+        **_METRICS,
+        "values": c_void_p,
+    },
+    "PmSamplingGetCounterAvailability": {
+        "device": c_size_t,
+        "available_bytes": c_size_t,
+        "available": c_void_p,
+    },
+    "PmSamplingEnable": {"device": c_size_t, "sampler": c_void_p},
+    "PmSamplingDisable": {"sampler": c_void_p},
+    "PmSamplingSetConfig": {
+        "sampler": c_void_p,
+        "config_bytes": c_size_t,
+        "config": c_void_p,
+        "buffer_bytes": c_size_t,
+        "interval": c_uint64,
+        "trigger": c_int,
+    },
+    "PmSamplingGetCounterDataSize": {
+        "sampler": c_void_p,
+        **_METRICS,
+        "most": c_uint32,
+        "image_bytes": c_size_t,
+    },
+    "PmSamplingCounterDataImageInitialize": {
+        "sampler": c_void_p,
+        "image_bytes": c_size_t,
+        "image": c_void_p,
+    },
+    "PmSamplingStart": {"sampler": c_void_p},
+    "PmSamplingStop": {"sampler": c_void_p},
+    "PmSamplingDecodeData": {
+        "sampler": c_void_p,
+        **_IMAGE,
+        "stop_reason": c_int,
+        "overflow": c_uint8,
+    },
+    "PmSamplingGetCounterDataInfo": {
+        **_IMAGE,
+        "total": c_size_t,
+        "populated": c_size_t,
+        "completed": c_size_t,
+    },
+    "PmSamplingCounterDataGetSampleInfo": {
+        "sampler": c_void_p,
+        **_IMAGE,
+        "index": c_size_t,
+        "start_ns": c_uint64,
+        "end_ns": c_uint64,
+    },
+}
+
+
+class CuptiError(Unavailable):
+    pass
+
+
+@cache
+def _structure(call: str) -> tuple[Any, int]:
+    """With the size that CUPTI expects, which leaves out the padding at the end."""
+    fields = [("struct_size", c_size_t), ("private", c_void_p), *_PARAMETERS[call].items()]
+    structure = type(call, (ctypes.Structure,), {"_fields_": fields})
+    last = getattr(structure, fields[-1][0])
+    return structure, last.offset + last.size
+
+
+class Cupti:
+    def __init__(self, cuda_major: int) -> None:
+        for path in _candidates(cuda_major):
+            with suppress(OSError):
+                self._library = ctypes.CDLL(path)
+                if hasattr(self._library, "cuptiPmSamplingEnable"):
+                    return
+        raise Unavailable(
+            "CUPTI of CUDA 12.6 or later was not found: in linkgauge's source folder, run "
+            f'pip install ".[cuda{min(cuda_major, 13)}]"'
+        )
+
+    def call(self, name: str, **values: object) -> Any:
+        """Returns the parameters, some of which the call has filled in."""
+        structure, size = _structure(name)
+        parameters = structure(size)
+        for key, value in values.items():
+            is_array = isinstance(value, ctypes.Array)
+            setattr(parameters, key, ctypes.addressof(value) if is_array else value)  # type: ignore[arg-type]
+        if status := getattr(self._library, f"cupti{name}")(ctypes.byref(parameters)):
+            raise CuptiError(self._explain(name, status))
+        return parameters
+
+    def now_ns(self) -> int:
+        """On the clock of its samples."""
+        instant = c_uint64()
+        self._library.cuptiGetTimestamp(ctypes.byref(instant))
+        return instant.value
+
+    def _explain(self, name: str, status: int) -> str:
+        if status in _NO_PRIVILEGE:
+            return (
+                "this user may not read GPU performance counters. Run as root or with "
+                "CAP_SYS_ADMIN, or have the nvidia module loaded with "
+                "NVreg_RestrictProfilingToAdminUsers=0"
+            )
+        if status == _BUSY:
+            return "another profiler has the GPU's counters. If it is DCGM: dcgmi profile --pause"
+        text = c_char_p()
+        self._library.cuptiGetResultString(status, ctypes.byref(text))
+        return f"cupti{name} failed: {(text.value or b'').decode() or status}"
+
+
+class Configuration:
+    """Some metrics of one chip, made ready for sampling. It needs no GPU."""
+
+    def __init__(self, cupti: Cupti, chip: bytes, available: Any, metrics: Sequence[str]) -> None:
+        self._cupti = cupti
+        self.metrics = tuple(metrics)
+        self._names = (c_char_p * len(metrics))(*(metric.encode() for metric in metrics))
+        self.selection = {"metrics": self._names, "count": len(metrics)}
+        self.host = cupti.call(
+            "ProfilerHostInitialize", type=_PM_SAMPLING, chip=chip, available=available
+        ).host
+        try:
+            cupti.call("ProfilerHostConfigAddMetrics", host=self.host, **self.selection)
+            size = cupti.call("ProfilerHostGetConfigImageSize", host=self.host).config_bytes
+            self.image = {"config_bytes": size, "config": ctypes.create_string_buffer(size)}
+            cupti.call("ProfilerHostGetConfigImage", host=self.host, **self.image)
+            self.passes: int = cupti.call("ProfilerHostGetNumOfPasses", **self.image).passes
+        except CuptiError:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self._cupti.call("ProfilerHostDeinitialize", host=self.host)
+
+
+def _candidates(cuda_major: int) -> Iterator[str]:
+    """From NVIDIA's wheels, the loader's path or a toolkit; none newer than the driver."""
+    toolkits = [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda"]
+    for major in range(cuda_major, 11, -1):
+        name = f"libcupti.so.{major}"
+        yield from (
+            str(path) for entry in sys.path for path in Path(entry).glob(f"nvidia/*/lib/{name}")
+        )
+        yield name
+        for toolkit in filter(None, toolkits):
+            yield from (f"{toolkit}/{folder}/{name}" for folder in ("lib64", "extras/CUPTI/lib64"))
