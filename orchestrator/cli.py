@@ -55,6 +55,12 @@ def _parse_gpus(_: click.Context, __: click.Parameter, text: str | None) -> tupl
     return tuple(map(int, parts))
 
 
+def _parse_name(_: click.Context, __: click.Parameter, text: str | None) -> str | None:
+    if text is not None and not (text.strip() and text.isprintable()):
+        raise click.BadParameter(f"{text!a} is not a name.")
+    return text and text.strip()
+
+
 def _with_letter_u(settings: tuple[str, ...], meaning: str | None) -> tuple[str, ...]:
     return (*settings, f"letter_u={meaning}") if meaning else settings
 
@@ -225,11 +231,77 @@ def plan(
 @click.argument("directory", metavar="DIR", type=click.Path(path_type=Path))
 @click.option("--csv", is_flag=True, help="Print every row of results/ as CSV.")
 @click.option("--json", is_flag=True, help="Print every row of results/ as JSON.")
-def show(directory: Path, csv: bool, json: bool) -> None:
+@click.option("--counters", is_flag=True, help="Also summarise the counters of each step.")
+def show(directory: Path, csv: bool, json: bool, counters: bool) -> None:
     """Print the results of the run in DIR."""
     from linkgauge.orchestrator import commands
 
-    commands.show(directory, _one_form(csv=csv, json=json))
+    commands.show(directory, _one_form(csv=csv, json=json, counters=counters))
+
+
+@main.command()
+@click.argument("directory", metavar="DIR", type=click.Path(path_type=Path))
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(path_type=Path, dir_okay=False),
+    metavar="FILE",
+    help="By default DIR/trace.pftrace.",
+)
+def trace(directory: Path, output: Path | None) -> None:
+    """Write the steps, ops and counters of the run in DIR as a Perfetto trace."""
+    from linkgauge.orchestrator import commands
+
+    commands.trace(directory, output)
+
+
+@main.command(context_settings={"allow_interspersed_args": False})
+@click.argument("words", metavar="-- COMMAND", nargs=-1, required=True, type=click.UNPROCESSED)
+@_output_option
+@click.option("--rate", metavar="50Hz", help="How often to sample. 50Hz by default.")
+@click.option(
+    "--groups",
+    multiple=True,
+    metavar="pcie,net",
+    help="Groups of counters, or all. By default all but l2; linkgauge doctor lists them.",
+)
+def sample(
+    words: tuple[str, ...], output: Path | None, rate: str | None, groups: tuple[str, ...]
+) -> None:
+    """Record this host's counters while COMMAND runs, and exit as it does."""
+    from linkgauge.orchestrator.sample.signals import HeldSignals
+
+    signals = HeldSignals()
+    from linkgauge.orchestrator import counter_commands
+
+    sys.exit(counter_commands.sample(words, output, rate, groups, signals))
+
+
+@main.command("import")
+@click.argument("file", type=click.Path(path_type=Path))
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(path_type=Path),
+    required=True,
+    metavar="DIR",
+    help="The run to add to. It is made if need be.",
+)
+@click.option("--host", callback=_parse_name, metavar="NAME", help="The host that was profiled.")
+@click.option("--device", callback=_parse_name, metavar="NAME", help="Its device, such as R0G0.")
+@click.option(
+    "--decimal",
+    type=click.Choice(["point", "comma"], case_sensitive=False),
+    help="The file's decimal mark, if its numbers do not show it.",
+)
+def import_file(
+    file: Path, output: Path, host: str | None, device: str | None, decimal: str | None
+) -> None:
+    """Add an export of Nsight Compute, VTune or Ascend msprof to a run's counters."""
+    from linkgauge.orchestrator import counter_commands
+
+    mark = {"point": ".", "comma": ",", None: None}[decimal]
+    counter_commands.import_file(file, output, host, device, mark)
 
 
 @main.command()

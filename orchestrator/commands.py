@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from linkgauge.orchestrator import roster, slurm
 from linkgauge.orchestrator.check import verdict as verdicts
@@ -25,14 +26,15 @@ from linkgauge.orchestrator.planner.outline import outline
 from linkgauge.orchestrator.store.reader import Run, open_run
 from linkgauge.orchestrator.store.schema import MANIFEST
 from linkgauge.orchestrator.store.writer import check_free, default_directory
-from linkgauge.orchestrator.transferbench import session
-from linkgauge.orchestrator.transferbench.printer import Output
 from linkgauge.orchestrator.views import dry_run, export
 from linkgauge.orchestrator.views import verdict as verdict_view
 from linkgauge.orchestrator.views.doctor import print_doctor
 from linkgauge.orchestrator.views.progress import ProgressView
 from linkgauge.orchestrator.views.summary import print_summary
 from linkgauge.orchestrator.views.terminal import console, plain, say
+
+if TYPE_CHECKING:
+    from linkgauge.orchestrator.transferbench.session import Request
 
 Gpus = tuple[int, ...] | None
 
@@ -131,8 +133,18 @@ def show(directory: Path, form: str) -> None:
         export.write_csv(opened, sys.stdout)
     elif form == "json":
         export.write_json(opened, sys.stdout)
+    elif form == "counters":
+        print_summary(opened, console(), counters=True)
     else:
         print_summary(opened, console())
+
+
+def trace(directory: Path, path: Path | None) -> None:
+    from linkgauge.orchestrator.trace import write_trace
+
+    path = path or directory / "trace.pftrace"
+    write_trace(open_run(directory), path)
+    say(console(), f"Wrote {path}. Open it at https://ui.perfetto.dev")
 
 
 def doctor() -> None:
@@ -143,7 +155,10 @@ def doctor() -> None:
     print_doctor(cluster, samplers.sources.get(cluster.ranks[0].host), console())
 
 
-def tb(request: session.Request, interrupt: threading.Event) -> int:
+def tb(request: "Request", interrupt: threading.Event) -> int:
+    from linkgauge.orchestrator.transferbench import session
+    from linkgauge.orchestrator.transferbench.printer import Output
+
     def write(text: str) -> None:
         print(plain(text), end="", flush=True)
 

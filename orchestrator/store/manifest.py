@@ -2,12 +2,13 @@
 
 import json
 import os
+import platform
 import re
 import uuid
 from collections.abc import Mapping
 from dataclasses import asdict
 from datetime import datetime, timezone
-from typing import Any
+from typing import Any, Literal
 
 from linkgauge import __version__
 from linkgauge.orchestrator.planner.outline import Outline
@@ -34,14 +35,47 @@ def now() -> str:
     return datetime.now(timezone.utc).isoformat(timespec="seconds")
 
 
-def describe(outline: Outline, dispatcher: str, versions: Mapping[str, str]) -> Manifest:
-    plan = outline.plan
-    slurm = {key: os.environ[name] for key, name in _SLURM.items() if name in os.environ}
+def _common(kind: str) -> Manifest:
     return {
         "format_version": FORMAT_VERSION,
+        "kind": kind,
         "run_id": uuid.uuid4().hex[:16],
         "status": "running",
         "started": now(),
+        "warnings": [],
+    }
+
+
+def _surroundings() -> Manifest:
+    slurm = {key: os.environ[name] for key, name in _SLURM.items() if name in os.environ}
+    return {
+        "environment": {
+            name: value
+            for name, value in sorted(os.environ.items())
+            if _RECORDED.match(name) and not _SECRET.search(name)
+        },
+        "slurm": slurm or None,
+    }
+
+
+def describe_without_plan(kind: Literal["sample", "import"], name: str) -> Manifest:
+    """An import was measured elsewhere, so this process's surroundings say nothing of it."""
+    return {
+        **_common(kind),
+        "steps": 0,
+        "dispatcher": "local",
+        "plan": {"name": name, "text": "", "overrides": [], "counters": None, "tests": []},
+        "roster": [],
+        "hosts": {},
+        "versions": {"linkgauge": __version__, "python": platform.python_version()},
+        **(_surroundings() if kind == "sample" else {"environment": {}, "slurm": None}),
+    }
+
+
+def describe(outline: Outline, dispatcher: str, versions: Mapping[str, str]) -> Manifest:
+    plan = outline.plan
+    return {
+        **_common("run"),
         "steps": outline.steps,
         "dispatcher": dispatcher,
         "plan": {
@@ -72,13 +106,7 @@ def describe(outline: Outline, dispatcher: str, versions: Mapping[str, str]) -> 
         },
         "versions": {**outline.cluster.ranks[0].inventory.versions, "linkgauge": __version__}
         | dict(versions),
-        "environment": {
-            name: value
-            for name, value in sorted(os.environ.items())
-            if _RECORDED.match(name) and not _SECRET.search(name)
-        },
-        "slurm": slurm or None,
-        "warnings": [],
+        **_surroundings(),
     }
 
 

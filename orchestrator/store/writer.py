@@ -4,18 +4,17 @@ import json
 import os
 import re
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
-from functools import partial
+from collections.abc import Mapping, Sequence
+from contextlib import closing
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from linkgauge.orchestrator.analysis.outcome import Intervals
-from linkgauge.orchestrator.errors import InputError, Stopped
+from linkgauge.orchestrator.errors import InputError
+from linkgauge.orchestrator.store.files import LockedDirectory, unusable
 from linkgauge.orchestrator.store.manifest import Manifest, now
 from linkgauge.orchestrator.store.schema import MANIFEST, SCHEMAS
 
@@ -37,7 +36,7 @@ def check_free(directory: Path) -> None:
             raise InputError(f"{directory} is a file. Give -o a directory.")
         taken = [name for name in (MANIFEST, *SCHEMAS) if (directory / name).exists()]
     except OSError as error:
-        raise InputError(f"cannot use {directory} for the run: {error.strerror}.") from None
+        raise unusable(directory, error) from None
     if taken:
         what = "a run" if MANIFEST in taken else f'"{taken[0]}"'
         raise InputError(
@@ -49,7 +48,6 @@ def check_free(directory: Path) -> None:
 class RunWriter:
     def __init__(self, directory: Path, manifest: Manifest) -> None:
         self.manifest = manifest
-        self._directory = directory
         self._tables: dict[str, list[pa.Table]] = {name: [] for name in SCHEMAS}
         self._results: list[Mapping[str, Any]] = []
         self._iterations: list[tuple[str, int, Intervals]] = []
@@ -57,14 +55,23 @@ class RunWriter:
         self._part = 0
         self._saved_manifest = ""
         self._opened = self._flushed = time.monotonic()
+        check_free(directory)
+        self._directory = LockedDirectory(directory)
         try:
-            directory.mkdir(parents=True, exist_ok=True)
-            for name in SCHEMAS:  # of two runs that race for a directory, one fails here
+            self._create(directory)
+        except BaseException:
+            self._directory.close()
+            raise
+
+    def _create(self, directory: Path) -> None:
+        check_free(directory)  # again, now that nobody else can write
+        try:
+            for name in SCHEMAS:  # without locks, one of two runs that race fails here
                 (directory / name).mkdir()
         except OSError as error:
             if isinstance(error, FileExistsError):
                 check_free(directory)
-            raise InputError(f"cannot use {directory} for the run: {error.strerror}.") from None
+            raise unusable(directory, error) from None
         self.flush()
 
     def add(self, dataset: str, rows: pa.Table) -> None:
@@ -100,13 +107,11 @@ class RunWriter:
         for name, tables in self._tables.items():
             if tables or self._part == 0:
                 table = pa.concat_tables(tables) if tables else SCHEMAS[name].empty_table()
-                path = self._directory / name / f"part-{self._part:06}.parquet"
-                self._publish(path, partial(pq.write_table, table, compression="zstd"))
+                self._directory.write_part(name, f"{self._part:06}", table)
                 tables.clear()
         self._part += 1
         if (state := json.dumps(self.manifest)) != self._saved_manifest:
-            text = json.dumps(self.manifest, indent=1).encode()  # ten times slower
-            self._publish(self._directory / MANIFEST, lambda file: file.write(text))
+            self._directory.write_manifest(self.manifest)  # indented, which is ten times slower
             self._saved_manifest = state
         self._flushed = time.monotonic()
 
@@ -114,27 +119,8 @@ class RunWriter:
         if self.manifest["status"] == "running":
             self.manifest["status"] = "stopped"
         self.manifest["ended"] = now()
-        self.flush()
-
-    def _publish(self, path: Path, write: Callable[[BinaryIO], object]) -> None:
-        # Outside the datasets, where no reader's idea of a hidden file matters.
-        temporary = self._directory / ".writing"
-        try:
-            with temporary.open("wb") as file:
-                write(file)
-                file.flush()
-                os.fsync(file.fileno())
-            temporary.replace(path)
-        except OSError as error:
-            with suppress(OSError):
-                temporary.unlink()
-            raise Stopped(f"cannot write {path}: {error.strerror or error}") from None
-        with suppress(OSError):  # some file systems cannot sync a directory
-            descriptor = os.open(path.parent, os.O_RDONLY)
-            try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
+        with closing(self._directory):
+            self.flush()
 
 
 def _iteration_rows(ops: Sequence[tuple[str, int, Intervals]]) -> pa.Table:

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-Kind = Literal["gauge", "cumulative", "rate"]
+Kind = Literal["gauge", "cumulative", "rate", "total"]
+"""A total is the whole amount for the kernel, range or task in `link`."""
 
 
 @dataclass(frozen=True)
@@ -127,6 +128,47 @@ _TABLE: dict[str | None, dict[str, tuple[str, Kind, str]]] = {
         "pm_pcie_tx_bytes": ("B", "cumulative", "Sent over PCIe, likewise"),
         "pm_nvlink_rx_bytes": ("B", "cumulative", "Received over all NVLinks, likewise"),
         "pm_nvlink_tx_bytes": ("B", "cumulative", "Sent over all NVLinks, likewise"),
+    },
+    # No live source gives these, so they are not among GROUPS.
+    "imported": {
+        "task_seconds": ("s", "total", "Time that the kernel, range or task in `link` took"),
+        "task_instances": ("1", "total", "How often it ran"),
+        "task_l2_sectors": ("1", "total", "32-byte sectors that L2 was asked for during it"),
+        "task_l2_gpc_sectors": ("1", "total", "Those from the SMs"),
+        "task_l2_fbp_sectors": ("1", "total", "Those from FBP"),
+        "task_l2_hub_sectors": ("1", "total", "Those from copy engines, the host and peers"),
+        "task_dram_read_bytes": ("B", "total", "Read from the GPU's DRAM during it"),
+        "task_dram_write_bytes": ("B", "total", "Written to the GPU's DRAM during it"),
+        "task_pcie_rx_bytes": ("B", "total", "Received over PCIe during it"),
+        "task_pcie_tx_bytes": ("B", "total", "Sent over PCIe during it"),
+        "task_nvlink_rx_bytes": ("B", "total", "Received over NVLink during it, with protocol"),
+        "task_nvlink_tx_bytes": ("B", "total", "Sent over NVLink during it, with protocol"),
+        "task_host_to_gpu_bytes": ("B", "total", "What it copied from the host to the GPU"),
+        "task_gpu_to_host_bytes": ("B", "total", "What it copied from the GPU to the host"),
+        "xve_active": ("%", "gauge", "Share of time in which Intel's XVEs, or EUs, executed"),
+        "xve_stalled": ("%", "gauge", "Share in which they had threads, all stalled"),
+        "xve_idle": ("%", "gauge", "Share in which they had no thread"),
+        "xve_occupancy": ("%", "gauge", "Share of their thread slots in use"),
+        **{
+            f"{name}_{way}_rate": ("B/s", "rate", f"Mean rate of {way}s {where}")
+            for name, where in {
+                "gpu_memory": "in the GPU's memory",
+                "l3": "in an Intel GPU's L3",
+                "host_to_gpu_memory": "by the host in the GPU's memory",
+                "system_memory": "by the GPU in host memory",
+            }.items()
+            for way in ("read", "write")
+        },
+        **{
+            f"pcie_{way}_{name}_rate": ("B/s", "rate", f"{what} {verb} over PCIe")
+            for name, what in {
+                "posted": "Posted requests",
+                "nonposted": "Non-posted requests",
+                "completion": "Completions",
+            }.items()
+            for way, verb in {"tx": "sent", "rx": "received"}.items()
+        },
+        "pcie_nonposted_latency": ("s", "gauge", "Mean latency of non-posted requests sent"),
     },
     None: {"sample_gap": ("s", "gauge", "Time up to this sample in which its source gave none")},
 }

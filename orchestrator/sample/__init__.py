@@ -1,0 +1,1 @@
+"""Samples counters around a command."""

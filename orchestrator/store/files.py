@@ -1,0 +1,76 @@
+"""One writer at a time in a run directory, and files that appear whole or not at all."""
+
+import fcntl
+import json
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import BinaryIO
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from linkgauge.orchestrator.errors import InputError, Stopped
+from linkgauge.orchestrator.store.manifest import Manifest
+from linkgauge.orchestrator.store.schema import MANIFEST
+
+
+def unusable(directory: Path, error: OSError) -> InputError:
+    return InputError(f"cannot use {directory} for the run: {error.strerror}.")
+
+
+class LockedDirectory:
+    """Made if need be. The lock ends with its process, so a crash leaves none behind."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        try:
+            path.mkdir(parents=True, exist_ok=True)
+            self._descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+        except FileExistsError:
+            raise InputError(f"{path} is a file. Give -o a directory.") from None
+        except OSError as error:
+            raise unusable(path, error) from None
+        try:
+            fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            self.close()
+            raise InputError(
+                f"{path} is still being written by another linkgauge. "
+                "Wait for it to end, or give -o another directory."
+            ) from None
+        except OSError:
+            pass  # this file system has no locks
+
+    def close(self) -> None:
+        os.close(self._descriptor)
+
+    def write_part(self, dataset: str, name: str, table: pa.Table) -> None:
+        path = self.path / dataset / f"part-{name}.parquet"
+        self._publish(path, partial(pq.write_table, table, compression="zstd"))
+
+    def write_manifest(self, manifest: Manifest) -> None:
+        text = json.dumps(manifest, indent=1).encode()
+        self._publish(self.path / MANIFEST, lambda file: file.write(text))
+
+    def _publish(self, path: Path, write: Callable[[BinaryIO], object]) -> None:
+        # Outside the datasets, where no reader's idea of a hidden file matters.
+        temporary = self.path / ".writing"
+        try:
+            with temporary.open("wb") as file:
+                write(file)
+                file.flush()
+                os.fsync(file.fileno())
+            temporary.replace(path)
+        except OSError as error:
+            with suppress(OSError):
+                temporary.unlink()
+            raise Stopped(f"cannot write {path}: {error.strerror or error}") from None
+        with suppress(OSError):  # some file systems cannot sync a directory
+            descriptor = os.open(path.parent, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)

@@ -1,0 +1,107 @@
+"""Adds imported counters to a run: one new part, then its entry in the manifest."""
+
+import hashlib
+import json
+from contextlib import closing
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from linkgauge.orchestrator.errors import InputError, Stopped
+from linkgauge.orchestrator.store.files import LockedDirectory, unusable
+from linkgauge.orchestrator.store.manifest import Manifest, describe_without_plan, now
+from linkgauge.orchestrator.store.reader import open_run
+from linkgauge.orchestrator.store.schema import MANIFEST, SCHEMAS
+from linkgauge.orchestrator.store.writer import check_free
+
+_ENTRY = b"linkgauge.import"
+_LABELS = [name for name in SCHEMAS["counters"].names if name != "value"]
+_LEAST_ROUNDING = 1e-12
+
+
+@dataclass(frozen=True)
+class Origin:
+    file: str
+    format: str
+    rounding: float
+    """The most that a value lost to scientific notation, as a share of itself."""
+    warnings: tuple[str, ...]
+
+
+def add_import(directory: Path, rows: pa.Table, origin: Origin) -> str | None:
+    """Returns the name of the file that brought the same data before, and then adds no row."""
+    with closing(LockedDirectory(directory)) as locked:
+        try:
+            return _add(locked, _open_or_create(locked, origin), rows, origin)
+        except OSError as error:
+            raise unusable(directory, error) from None
+        except Stopped as error:
+            raise InputError(f"{error}. Put that right, and import the file again.") from None
+
+
+def _open_or_create(locked: LockedDirectory, origin: Origin) -> Manifest:
+    """The manifest comes first, so that the next import can finish a run that was half made."""
+    if not (locked.path / MANIFEST).exists():
+        check_free(locked.path)
+        new = describe_without_plan("import", origin.file)
+        locked.write_manifest(new | {"status": "complete", "ended": now()})
+    manifest = open_run(locked.path).manifest
+    for name, schema in SCHEMAS.items():
+        folder = locked.path / name
+        if manifest.get("kind") == "import" and not (folder / "part-000000.parquet").exists():
+            folder.mkdir(exist_ok=True)
+            locked.write_part(name, "000000", schema.empty_table())
+        if not folder.is_dir():
+            raise InputError(f"{locked.path} is not a whole run: {name}/ is missing.")
+    return manifest
+
+
+def _add(locked: LockedDirectory, manifest: Manifest, rows: pa.Table, origin: Origin) -> str | None:
+    ordered = _ordered(rows)
+    # Parts with the same labels share a prefix, and only their values need comparing.
+    prefix = f"import-{_digest(ordered, _LABELS)}"
+    folder = locked.path / "counters"
+    parts = sorted(folder.glob(f"part-{prefix}-*.parquet"))
+    earlier = next((part for part in parts if _same_values(part, ordered, origin)), None)
+    if earlier is None:
+        name = f"{prefix}-{_digest(ordered, ['value'])}"
+        entry = asdict(origin) | {"rows": len(rows), "time": now(), "part": f"part-{name}.parquet"}
+        noted = rows.replace_schema_metadata({_ENTRY: json.dumps(entry)})
+        locked.write_part("counters", name, noted)
+    # Each part carries its own entry, which makes good a crash at this point.
+    entries = manifest.setdefault("imports", [])
+    listed = {entry["part"] for entry in entries}
+    if new := [part for part in folder.glob("part-import-*.parquet") if part.name not in listed]:
+        entries += map(_entry, sorted(new))
+        locked.write_manifest(manifest)
+    return str(_entry(earlier)["file"]) if earlier else None
+
+
+def _ordered(rows: pa.Table) -> pa.Table:
+    return rows.sort_by([(name, "ascending") for name in (*_LABELS, "value")])
+
+
+def _digest(rows: pa.Table, columns: list[str]) -> str:
+    digest = hashlib.sha256()
+    for name in columns:
+        digest.update(json.dumps(rows[name].to_pylist()).encode())
+    return digest.hexdigest()[:16]
+
+
+def _same_values(part: Path, ordered: pa.Table, origin: Origin) -> bool:
+    rounding = max(_LEAST_ROUNDING, origin.rounding, _entry(part)["rounding"])
+    try:
+        before = _ordered(pq.ParquetFile(part).read())["value"].to_numpy()
+    except pa.ArrowException as error:
+        raise InputError(f"{part} cannot be read: {error}") from None
+    return np.allclose(before, ordered["value"].to_numpy(), 1.01 * rounding, 0, equal_nan=True)
+
+
+def _entry(part: Path) -> Manifest:
+    try:
+        return dict(json.loads((pq.read_schema(part).metadata or {})[_ENTRY]))
+    except (pa.ArrowException, KeyError) as error:
+        raise InputError(f"{part} cannot be read as an import: {error}") from None
