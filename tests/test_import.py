@@ -150,6 +150,7 @@ def test_an_ambiguous_number_needs_the_flag(save, add, run, mark, value):
         (HEADER + "0,9,n1,k,0\n", ":2:6: this row ends"),
         ("ID,Process ID,Host Name,dram__bytes_read.sum\n0,9,n1,2\n", ":2:1: the row of units"),
         ("Computing Task:Computing Task:Total Time\nk:1\n", "-csv-delimiter tab"),
+        ("Computing Task,A(%),B(%)\nk,1,\nj,1,5,\n", ":3:4: .*too many cells"),
         ('[{"ph": "X", "name": "op"}]', "no PCIe layer"),
         ('[{"ph": "C",\n"name": ', ":2:9: the JSON is broken"),
         ('[\n{"name": "PCIe_cpl", "ph": "C", "ts": "soon"}]', ':2:2: .*ts is "soon"'),
@@ -180,6 +181,11 @@ def test_vtune_reads_the_same_with_any_delimiter_and_either_name(save, delimiter
         "GPU L3:Miss Ratio(%)": (0.7, "%"),
     }
     assert values(path, "zeCommandListAppendMemoryCopy")["task_host_to_gpu_bytes"][0] == 256 * MIB
+
+
+def test_a_row_of_totals_is_no_task(save):
+    path = save((DATA / "vtune.tsv").read_text() + "Total\t\t0.07201\t17\n")
+    assert rows_of(path) == rows_of(DATA / "vtune.tsv")
 
 
 def test_msprof_megabytes_are_mebibytes():
@@ -214,7 +220,7 @@ def test_a_file_saved_again_by_a_spreadsheet_adds_nothing(
     save, add, run, name, encoding, delimiter
 ):
     def localised(cell):
-        is_number = re.fullmatch(r"[\d,.]+", cell)
+        is_number = re.fullmatch(r"[\d,]+(\.\d+)?", cell)
         return cell.replace(",", "\u00a0").replace(".", ",") if is_number else cell
 
     with (DATA / name).open() as file:
@@ -228,6 +234,12 @@ def test_a_file_saved_again_by_a_spreadsheet_adds_nothing(
     assert f"already has this data, from {name}" in add(save(out.getvalue().encode(encoding)))
     assert counters(run).equals(before)
     assert len(imports(run)) == 1
+
+
+def test_ids_with_a_point_and_names_in_capitals_read_the_same(save):
+    text = (DATA / "ncu-raw.csv").read_text()
+    changed = text.replace('"1",', '"1.0",').replace("dram__bytes", "DRAM__BYTES")
+    assert rows_of(save(changed)) == rows_of(DATA / "ncu-raw.csv")
 
 
 def test_rounded_numbers_are_the_same_data_and_slightly_different_ones_are_not(save, add, run):

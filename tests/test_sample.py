@@ -121,7 +121,7 @@ def test_bad_options_are_named(tmp_path, rate, groups, message):
 
 def test_l2_is_said_to_be_one_pass_and_default_groups_may_be_absent():
     sampling = Sampling({"cupti": ("l2_sectors",)}, {}, passes=3)
-    (said,) = recorder._shortfalls(Counters(groups=("l2",)), sampling)
+    (said,) = recorder._shortfalls(Counters(groups=["l2"]), sampling)
     assert "only the first of the 3 passes" in said
     assert list(recorder._shortfalls(Counters(), Sampling({}, {}))) == []
 

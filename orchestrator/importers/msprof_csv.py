@@ -19,7 +19,7 @@ def read(export: Export) -> list[Reading] | None:
     table = find_table(export, "Mode", lambda keys: {"mode", "min", "max", "avg"} <= keys)
     if table is None:
         return None
-    mode_column, device_column = table.index("Mode") or 0, table.index("Device_id")
+    mode_column, device_column = table.index("Mode") or 0, table.index("Device_id", "Device ID")
     columns = {name: table.index(name) or 0 for name in _STATISTICS}
     columns |= {
         name: n
@@ -39,7 +39,7 @@ def read(export: Export) -> list[Reading] | None:
             )
         # msprof divides by 1024 twice, and calls that MB.
         scale, base = in_base_units("MiB/s" if key(parts[2]) == "mb/s" else parts[2])
-        device = f"npu{row.text(device_column)}" if row.text(device_column) else None
+        device = f"npu{row.label(device_column)}" if row.text(device_column) else None
         for statistic, n in columns.items():
             metric = _METRICS.get(key(parts[1])) if statistic == "Avg" else None
             is_known = statistic in _STATISTICS

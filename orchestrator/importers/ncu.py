@@ -13,10 +13,10 @@ from linkgauge.orchestrator.units import counted
 from linkgauge.workers.counters.catalogue import METRICS
 
 _METRICS = {
-    "Duration": "task_seconds",
+    "duration": "task_seconds",
     "gpu__time_duration.sum": "task_seconds",
-    "SM Frequency": "sm_clock",
-    "L2 Hit Rate": "l2_hit_rate",
+    "sm frequency": "sm_clock",
+    "l2 hit rate": "l2_hit_rate",
     "lts__t_sector_hit_rate.pct": "l2_hit_rate",
     "lts__t_sectors.sum": "task_l2_sectors",
     "lts__t_sectors_srcnode_gpc.sum": "task_l2_gpc_sectors",
@@ -34,6 +34,7 @@ _METRICS = {
 _NOISE = r"==[A-Z]+=="
 _NOT_A_METRIC = re.compile(r"|id|context|stream|device|cc|id:.*|.* .*")
 _INSTANCES = re.compile(r"(?<=\d) [({].*[)}]$")
+_MOST_VALUES = 5_000_000
 _NO_HOST = ("", "127.0.0.1", "localhost")
 
 
@@ -68,6 +69,10 @@ def read(export: Export) -> list[Reading] | None:
                 f'the header has no "{name}". Export the details or the raw page with '
                 "ncu -i REPORT --csv, and without --print-summary.",
             )
+    if export.text.count("\n") * (1 if is_details else len(table.header)) > _MOST_VALUES:
+        raise export.error(
+            table.line, 1, f"this table has over {_MOST_VALUES:,} values. Export fewer kernels."
+        )
     entries = list(_details(table) if is_details else _raw(table))
     links = _links({entry.launch for entry in entries})
     # "Memory Throughput" is a share in one section, and a rate in another.
@@ -87,7 +92,7 @@ def _pending(entry: _Entry, link: str, needs_section: bool) -> Pending:
     launch, text = entry.launch, _INSTANCES.sub("", entry.cell.text)
     scale, unit = in_base_units(entry.unit)
     name = f"{entry.section}: {entry.name}" if needs_section else entry.name
-    metric = _METRICS.get(entry.name)
+    metric = _METRICS.get(key(entry.name))
     if metric and not entry.unit and key(text) == "n/a":  # what is missing has no unit either
         unit = METRICS[metric].unit
     name, unit = named(name, unit, metric)
@@ -119,7 +124,7 @@ def _launches(table: Table) -> Iterator[tuple[_Launch, Row]]:
     ]
     stray = []
     for row in table.rows(_NOISE):
-        launch = _Launch(*map(row.text, columns))
+        launch = _Launch(*map(row.label, columns))
         if not launch.id.isdecimal() and launch.id and not launch.host:
             stray.append(row.line)  # the profiled program prints to the same stream
         else:
@@ -138,7 +143,9 @@ def _details(table: Table) -> Iterator[_Entry]:
         table.check_width(row, least=value + 1)
         if row.text(name):  # the others are advice
             table.check_width(row, most=rule if rule > value else None)
-            yield _Entry(launch, row.text(section), row.text(name), row.text(unit), row.cell(value))
+            yield _Entry(
+                launch, row.label(section), row.label(name), row.text(unit), row.cell(value)
+            )
 
 
 def _raw(table: Table) -> Iterator[_Entry]:
@@ -148,7 +155,7 @@ def _raw(table: Table) -> Iterator[_Entry]:
         table.check_width(row, least=len(table.header) if launch.id else 0)
         if not launch.id and not launch.process:
             units = row
-        elif units is None and _METRICS.keys() & table.header:
+        elif units is None and _METRICS.keys() & map(key, table.header):
             raise table.export.error(
                 row.line, 1, "the row of units under the header is missing. Export the file again."
             )

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 
+from linkgauge.orchestrator.errors import InputError
 from linkgauge.orchestrator.importers.base import Export
 
 _DELIMITERS = "\t;,|:"
@@ -27,6 +28,10 @@ class Cell:
 class Row:
     line: int
     texts: list[str]
+
+    def label(self, index: int | None) -> str:
+        """A name or an id, without what a spreadsheet does to spaces and whole numbers."""
+        return re.sub(r"^(\d+)[.,]0+$", r"\1", " ".join(self.text(index).split()))
 
     def cell(self, index: int) -> Cell:
         return Cell(self.text(index), self.line, index + 1)
@@ -68,16 +73,19 @@ class Table:
                 f"this row is cut short, or its quotes are wrong ({error}). Export it again.",
             ) from None
 
+    def too_wide(self, row: Row, most: int) -> InputError:
+        return self.export.error(
+            row.line,
+            most + 1,
+            f"this row has too many cells, as when a name or number holds {self.delimiter!r} "
+            "without quotes. Save the file with quotes, or with tabs between cells.",
+        )
+
     def check_width(self, row: Row, least: int = 0, most: int | None = None) -> None:
         """Cells that have slipped would put a wrong number under a right name."""
         most = most or len(self.header)
         if len(_trimmed(row.texts)) > most:
-            raise self.export.error(
-                row.line,
-                most + 1,
-                f"this row has too many cells, as when a name or number holds {self.delimiter!r} "
-                "without quotes. Save the file with quotes, or with tabs between cells.",
-            )
+            raise self.too_wide(row, most)
         if len(row.texts) < least:
             raise self.export.error(
                 row.line,

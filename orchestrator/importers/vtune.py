@@ -13,6 +13,7 @@ from linkgauge.orchestrator.importers.units import in_base_units, named
 _TASKS = ("computing task", "computing task (gpu)", "source computing task", "gpu computing task")
 _LABEL = re.compile(r"|work size.*|.*(purpose|usage type)|gpu (adapter|stack)|module|.*\bid")
 _UNIT = re.compile(r"\((%|[mun]?s|sec|[KMG]?B|[MG]?Hz)\)|, ?([KMG]?B/s(?:ec)?|[MG]Hz)\b", re.I)
+_SPELLINGS = {unit.lower(): unit for unit in ("GB/s", "GB/sec", "s", "sec", "MHz", "GHz")}
 _IMPLIED_UNITS = {r"\btime\b": "s", r"(transfer|transferred|memory).size": "B", r"count$": "1"}
 _METRICS = {
     "computing task total time": "task_seconds",
@@ -56,12 +57,19 @@ def read(export: Export) -> list[Reading] | None:
     ]
     columns = {n: _column(name) for n, name in enumerate(table.header) if n not in labels}
     rows = [_with_whole_task(table, row, task) for row in table.rows("war:|vtune:")]
+    if added := [row for row in rows if row.label(task) in ("", "Total")]:
+        export.warnings.append(f"left out rows that name no task, from line {added[0].line}.")
+        rows = [row for row in rows if row.label(task) not in ("", "Total")]
+    # Empty cells at the end of a row would hide that it has slipped, but not its length.
+    widest = max(len(table.header), min((len(row.texts) for row in rows), default=0))
     pending = []
     for row, link in zip(rows, _links(rows, task, labels), strict=True):
         is_cut = row is rows[-1] and not export.text.endswith("\n")
         table.check_width(row, least=len(table.header) if is_cut else 2)
+        if table.delimiter == "," and len(row.texts) > widest:
+            raise table.too_wide(row, len(table.header))
         for n, (name, unit, scale) in columns.items():
-            reading = Reading(name, None, unit, link, row.text(adapter) or None)
+            reading = Reading(name, None, unit, link, row.label(adapter) or None)
             pending.append(Pending(reading, row.cell(n), scale, may_be_text=unit == "raw"))
     return resolve(export, pending)
 
@@ -70,6 +78,7 @@ def _column(name: str) -> tuple[str, str, Decimal]:
     words = " ".join(re.findall(r"[a-z0-9]+", _UNIT.sub(" ", name).lower()))
     if stated := _UNIT.search(name):
         written = stated[1] or stated[2]
+        written = _SPELLINGS.get(written.lower(), written)
     else:
         written = next((u for form, u in _IMPLIED_UNITS.items() if re.search(form, words)), "raw")
     scale, unit = in_base_units(written)
@@ -107,12 +116,12 @@ def _with_whole_task(table: Table, row: Row, task: int) -> Row:
 
 def _links(rows: list[Row], task: int, labels: list[int]) -> list[str]:
     """A task has a row for each of its work sizes."""
-    tasks = Counter(row.text(task) for row in rows)
+    tasks = Counter(row.label(task) for row in rows)
     seen: Counter[str] = Counter()
     links = []
     for row in rows:
-        link = row.text(task)
-        more = "; ".join(filter(None, (row.text(n) for n in labels if n != task)))
+        link = row.label(task)
+        more = "; ".join(filter(None, (row.label(n) for n in labels if n != task)))
         if tasks[link] > 1 and more:
             link += f" [{more}]"
         seen[link] += 1
