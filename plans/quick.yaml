@@ -8,5 +8,7 @@ tests:
   - pattern: remote_write
   - pattern: parallel_copy
   - pattern: gemm_interference
-    settle: 0.5s
-    duration: 0.4s
+    repeats: 2
+    launches: 10
+    settle: 0.3s
+    duration: 0.3s

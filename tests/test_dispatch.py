@@ -22,7 +22,7 @@ tests:
   - {pattern: all_to_all, mode: [copy, read, write]}
   - {pattern: remote_write}
   - {pattern: parallel_copy, executor: [cpu, dma], max_peers: 1}
-  - {pattern: gemm_interference, settle: 0, gemm: {m: 64}}
+  - {pattern: gemm_interference, settle: 0, repeats: 1, launches: 2, gemm: {m: 64}}
   - {pattern: [survey, latency], transport: tcp, warmups: 1}
   - {pattern: transfers, transfers: [C0->C0->C0, R3C0->R1C0->R2C0]}
 """

@@ -176,7 +176,7 @@ def test_sub_iterations_repeat_the_work():
 
 
 def test_each_iteration_has_to_write_its_destination_again():
-    worker, once = Worker(), Schedule(0, 1)
+    worker, once = Worker(), Schedule(0, 1, verify_each=True)
     worker.handle(m.Setup(0, (), False, b""))
     ops = [Transfer((C0,), "cpu", C0, ends, 4096) for ends in ((C0,), ())]
     routed = tuple(RoutedOp(index, op, "local", 1) for index, op in enumerate(ops))

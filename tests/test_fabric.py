@@ -86,7 +86,7 @@ HOST_ONLY, WITH_GPUS = MpiSupport(True, False), MpiSupport(True, True)
         ("streams: 4", cluster_of(2, 1, mpi=HOST_ONLY), "tcp"),
         ("interface: eth0", cluster_of(2, mpi=HOST_ONLY), "tcp"),
         ("memory: host", cluster_of(2, 1, mpi=HOST_ONLY), "mpi"),
-        ("", cluster_of(2, 1, mpi=HOST_ONLY, nccl=False), "NCCL is not installed on node0"),
+        ("", cluster_of(2, 1, mpi=HOST_ONLY, nccl=False), "NCCL or RCCL is not installed on node0"),
         ("transport: mpi", cluster_of(2, 1, mpi=HOST_ONLY), "does not take GPU memory"),
         ("transport: mpi", cluster_of(2), "needs the MPI dispatcher"),
         ("transport: mpi", cluster_of(2, mpi=MpiSupport(False, False)), "MPI_THREAD_MULTIPLE"),

@@ -278,8 +278,8 @@ def test_quick_measures_every_pattern(cli):
     assert {row["path"] for row in rows if row["op"] == "transfer"} == {"host"}
     for row in run.rows(condition="concurrent"):
         assert row["overlap"] > 0.9
-        alone = run.rows(condition="alone", description=row["description"])[0]
-        assert row["slowdown"] == pytest.approx(row["seconds"] / alone["seconds"])
+        alone = run.rows(condition="alone", description=row["description"], repeat=row["repeat"])[0]
+        assert row["slowdown"] == pytest.approx(row["mean_seconds"] / alone["mean_seconds"])
     smi = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
     (device,) = run.rows("devices", device="R0G0")
     assert device["uuid"] in subprocess.check_output(smi, text=True).split()
@@ -291,7 +291,7 @@ def test_quick_measures_every_pattern(cli):
 
 def test_one_gpu_stands_for_four(run_plan):
     plan = """
-    defaults: {size: 32MiB}
+    defaults: {size: 32MiB, launches: 2, repeats: 1}
     tests:
       - {pattern: all_to_all, mode: [copy, read, write]}
       - {name: dma, pattern: all_to_all, executor: dma}
@@ -301,7 +301,7 @@ def test_one_gpu_stands_for_four(run_plan):
     """
     run = run_plan(plan, gpus="0,0,0,0").expect(0)
     rows = run.rows()
-    assert len(rows) == 3 * 12 + 12 + 12 + 3 + 2 * (4 + 12)
+    assert len(rows) == 3 * 12 + 12 + 12 + 3 + 4 * (4 + 12)
     assert all(row["status"] == "ok" and "shared_gpu" in row["flags"] for row in rows)
     assert {row["path"] for row in run.rows(op="transfer")} == {"peer"}
 
@@ -359,17 +359,45 @@ def test_many_short_iterations_pass_the_gate(run_plan):
     assert all("fits_in_cache" in row["flags"] for row in rows)
 
 
-def test_work_that_is_forced_to_take_turns_has_no_slowdown(run_plan):
-    plan = """
-    tests:
-      - pattern: gemm_interference
-        settle: 0.1s
-        traffic: {pattern: transfers, transfers: G0->G0->G0}
+@pytest.mark.parametrize(("blocks", "queues"), [(16, "1"), (1000, "32")])
+def test_work_that_is_forced_to_take_turns_has_no_slowdown(run_plan, blocks, queues):
+    plan = f"""
+    defaults: {{settle: 0.1s, duration: 0.2s, repeats: 1, launches: 0, blocks: {blocks}}}
+    tests: [{{pattern: gemm_interference, traffic: {{pattern: transfers, transfers: G0->G0->G0}}}}]
     """
-    run = run_plan(plan, gpus="0", env={"CUDA_DEVICE_MAX_CONNECTIONS": "1"}).expect(0)
+    run = run_plan(plan, gpus="0", env={"CUDA_DEVICE_MAX_CONNECTIONS": queues}).expect(0)
     rows = run.rows(condition="concurrent")
     assert len(rows) == 2
-    assert all("not_overlapped" in row["flags"] and row["slowdown"] is None for row in rows)
+    assert all("not_overlapped" in row["flags"] and row["slowdown"] is None for row in rows), (
+        run.stdout
+    )
+
+
+def test_a_partition_confines_the_traffic_to_its_sms(run_plan):
+    plan = """
+    defaults: {settle: 0.1s, duration: 0.1s, repeats: 1, launches: 3, size: 1GiB, method: loads}
+    tests:
+      - pattern: gemm_interference
+        traffic_sms: 8
+        priority: traffic
+        traffic: {pattern: transfers, transfers: G0->G0->G0, blocks: 24}
+    """
+    run = run_plan(plan, gpus="0").expect(0)
+    assert run.rows(op="transfer", condition="concurrent")[0]["slowdown"] > 2.8, run.stdout
+    assert run.rows(op="gemm", condition="concurrent")[0]["slowdown"] < 1.3, run.stdout
+
+
+def test_nccl_obeys_its_cta_limit_and_runs_in_the_background(run_plan):
+    plan = """
+    defaults: {settle: 0, duration: 0.1s, repeats: 1, launches: 2, gemm: {m: 2048}}
+    tests:
+      - {name: self, pattern: collective, collective: all_to_all, devices: R0G0, blocks: [2, 8]}
+      - {pattern: gemm_interference, traffic: {pattern: collective, size: 1MiB}}
+    """
+    run = run_plan(plan, gpus="0,0", ranks=2, env=LOOPBACK).expect(0)
+    two, eight = run.rows(test="self")
+    assert eight["gb_per_s"] == pytest.approx(4 * two["gb_per_s"], rel=0.25)
+    assert {row["status"] for row in run.rows()} == {"ok"}
 
 
 def test_a_size_beyond_the_gpu_is_refused(run_plan):

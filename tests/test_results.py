@@ -68,29 +68,6 @@ def test_overlap_agrees_with_counting_seconds(spans):
         assert possible[index] == pytest.approx(sum(min(len(own), len(o)) for o in others) / whole)
 
 
-def interference(gemm_under_traffic, background):
-    test = "{pattern: gemm_interference, gemm: {m: 1000}, traffic: " + COPY + "}"
-    steps, builder = steps_of(test, TWO), ResultBuilder("run", TWO)
-    (alone,) = builder.build(steps[0], Outcome({0: ran(0, 0.002)}), ()).results
-    assert alone["tflop_per_s"] == pytest.approx(1.0)
-    outcome = Outcome({0: gemm_under_traffic, 1: background})
-    (row,) = builder.build(steps[2], outcome, ()).results
-    return row
-
-
-def test_slowdown_is_time_concurrent_over_time_alone():
-    row = interference(ran(5, 0.003, 0.003), background=ran(4, 2.0))
-    assert (row["slowdown"], row["overlap"]) == pytest.approx((1.5, 1.0))
-
-
-@pytest.mark.parametrize("background", [ran(4, 1.003), Intervals.none()])
-def test_there_is_no_slowdown_without_overlap(background):
-    row = interference(ran(5, 0.003, 0.003), background)
-    assert "not_overlapped" in row["flags"]
-    assert row.get("slowdown") is None
-    assert "background did not run" in row["reason"]
-
-
 def test_a_corrupt_op_has_no_number():
     good, bad = rows_of("a2a", ran(0, 1), ran(0, 1), faults={1: "wrong data"})
     assert (good["status"], bad["status"], bad["reason"]) == ("ok", "corrupt", "wrong data")

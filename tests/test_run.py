@@ -57,12 +57,14 @@ def test_a_rows_figures_follow_from_its_iterations(quick):
 
 def test_interference_fills_slowdown_and_overlap(quick):
     rows = quick.rows(condition="concurrent")
-    assert sorted(row["op"] for row in rows) == ["gemm"] * 2 + ["transfer"] * 2
+    assert sorted(row["op"] for row in rows) == ["gemm"] * 4 + ["transfer"] * 4
     for row in rows:
-        (alone,) = quick.rows(condition="alone", description=row["description"])
+        (alone,) = quick.rows(
+            condition="alone", description=row["description"], repeat=row["repeat"]
+        )
         assert 0 < row["overlap"] <= 1
         if "not_overlapped" not in row["flags"]:  # a busy machine can cause that
-            assert row["slowdown"] == pytest.approx(row["seconds"] / alone["seconds"])
+            assert row["slowdown"] == pytest.approx(row["mean_seconds"] / alone["mean_seconds"])
     assert any(row["slowdown"] for row in rows)
 
 

@@ -128,7 +128,7 @@ def test_two_ranks_a_node_mix_paths_and_any_directory_name_works(cluster, submit
     ("script", "options"),
     [
         ("survey", "size=64KiB retests=0"),
-        ("contention", "size=1MiB settle=0 iterations=2 gemm.m=64"),
+        ("contention", "size=1MiB settle=0 iterations=2 repeats=1 launches=0 gemm.m=64"),
         pytest.param("ray", "size=64KiB retests=0", marks=pytest.mark.ray),
     ],
 )

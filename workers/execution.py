@@ -3,7 +3,7 @@
 import time
 from typing import Any
 
-from linkgauge.workers.lanes.base import Engine, Lane, Recording
+from linkgauge.workers.lanes.base import Engine, Lane, LockstepBackground, Recording
 from linkgauge.workers.messages import Again, Go, Offers, Ready, Timing
 from linkgauge.workers.ops import RoutedOp, Task
 from linkgauge.workers.transports import part_for
@@ -30,7 +30,9 @@ class Execution:
         # Connecting may wait for the other ranks, so all go in one order.
         for routed, part in sorted(self._parts, key=lambda pair: pair[0].meeting):
             if (lane := part.connect(offers.get(routed.meeting, {}))) is not None:
-                recording = Recording(self._schedule, routed.op.background)
+                op = routed.op
+                kind = LockstepBackground if routed.in_lockstep and op.background else Recording
+                recording = kind(self._schedule, op.background, op.sharing.is_late)
                 self._recordings.append((routed, recording))
                 by_kind.setdefault(type(lane), []).append((lane, recording))
         # In the same order on every rank, or two could each wait in another kind for the other.
@@ -39,14 +41,14 @@ class Execution:
         self._run_untimed(self._schedule.warmups)
         iteration_s = 0.0
         in_seconds = self._schedule.duration_s or self._schedule.settle_s
-        if in_seconds and any(routed.in_lockstep for routed, _ in self._recordings):
+        if in_seconds and any(r.in_lockstep and not r.op.background for r, _ in self._recordings):
             self._run_untimed(1)  # ranks end this together, however far apart they came to it
             iteration_s = self._run_untimed(_PACING_ITERATIONS) / _PACING_ITERATIONS
         return Ready(sum(engine.lead_s for engine in self._engines), iteration_s)
 
     def go(self, go: Go) -> dict[int, Timing]:
         for routed, recording in self._recordings:
-            if routed.in_lockstep:
+            if routed.in_lockstep and not recording.background:
                 recording.fix_counts(*go.lockstep_counts)
             recording.begin(go.start_ns)
         for engine in self._engines:
@@ -60,8 +62,13 @@ class Execution:
         for _, recording in self._recordings:
             recording.stop()
 
-    def stop(self) -> dict[int, Timing]:
-        self.abandon()
+    def hold(self) -> int:
+        held = (each for _, each in self._recordings if isinstance(each, LockstepBackground))
+        return max([recording.hold() for recording in held], default=0)
+
+    def stop(self, turns: int = 0) -> dict[int, Timing]:
+        for _, recording in self._recordings:
+            recording.stop(turns)
         for engine in self._engines:
             engine.wait(background=True)
         return self._timings(background=True)
@@ -69,7 +76,7 @@ class Execution:
     def again(self, again: Again) -> dict[int, str]:
         self.stop()
         faults = self._faults() if again.verify else {}
-        for poison in self._context.poisons:
+        for poison in self._context.poisons if again.schedule.verify_each else ():
             poison()
         for _, recording in self._recordings:
             recording.reset(again.schedule)

@@ -190,8 +190,23 @@ class Go:
 
 @sendable
 @dataclass(frozen=True, slots=True)
+class Hold:
+    """Background ops in lockstep begin no further turn for now. Answered with `Held`."""
+
+
+@sendable
+@dataclass(frozen=True, slots=True)
+class Held:
+    turns: int
+
+
+@sendable
+@dataclass(frozen=True, slots=True)
 class Stop:
     """Ends the background ops. Answered with their `Timings`."""
+
+    turns: int = 0
+    """Those in lockstep end after so many."""
 
 
 @sendable
@@ -214,11 +229,11 @@ class Timings:
 @sendable
 @dataclass(frozen=True, slots=True)
 class Again:
-    """Poison the destinations, for another `Go` on this schedule. Answered with `Verified`."""
+    """Get ready for another `Go`, on this schedule. Answered with `Verified`."""
 
     schedule: Schedule
     verify: bool
-    """Check them first."""
+    """Check the results of the last."""
 
 
 @sendable

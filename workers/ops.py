@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from itertools import repeat
 from typing import ClassVar, Literal, get_args
 
-from linkgauge.workers.tuning import LETTERS, MemoryKind, Tuning
+from linkgauge.workers.tuning import LETTERS, MemoryKind, Sharing, Tuning
 from linkgauge.workers.wire import sendable
 
 Executor = Literal["kernel", "dma", "cpu"]
@@ -17,7 +17,7 @@ Dtype = Literal["fp64", "fp32", "tf32", "fp16", "bf16"]
 TRANSPORTS: tuple[Transport, ...] = get_args(Transport)
 ELEMENT_BYTES: dict[Dtype, int] = {"fp64": 8, "fp32": 4, "tf32": 4, "fp16": 2, "bf16": 2}
 
-_UNTUNED = Tuning()
+_UNTUNED, _UNSHARED = Tuning(), Sharing()
 
 MAX_ITERATIONS = 100_000
 """Each timed iteration is stored, so a `duration` ends early once it has this many."""
@@ -75,13 +75,14 @@ class Transfer:
     destinations: tuple[Device, ...]
     size_bytes: int
     blocks: int | None = None
-    """Thread blocks of a kernel; None is the whole GPU."""
+    """Thread blocks of a kernel; None is the whole GPU. Over NCCL, the most CTAs."""
     threads: int = 1
     network: Network = Network()
     background: bool = False
     memories: tuple[MemoryKind, ...] = ()
     """Of the sources and then the destinations. Empty if all are plain."""
     tuning: Tuning = _UNTUNED
+    sharing: Sharing = _UNSHARED
 
     @property
     def ends(self) -> tuple[tuple[Device, MemoryKind], ...]:
@@ -142,6 +143,7 @@ class Chase:
     """In one iteration. They go round the chain once at most, or they would hit in a cache."""
     memory: MemoryKind = "plain"
     background: bool = False
+    sharing: Sharing = _UNSHARED
 
     @property
     def dst(self) -> Device:
@@ -180,6 +182,7 @@ class Gemm:
     dtype: Dtype
     threads: int = 1
     background: bool = False
+    sharing: Sharing = _UNSHARED
 
     @property
     def executor(self) -> Executor:
@@ -221,6 +224,7 @@ class PingPong:
     network: Network = Network()
     executor: Executor = "cpu"
     background: bool = False
+    sharing: Sharing = _UNSHARED
 
     @property
     def device(self) -> Device:
@@ -255,6 +259,9 @@ class Collective:
     network: Network = Network()
     executor: Executor = "cpu"
     background: bool = False
+    sharing: Sharing = _UNSHARED
+    blocks: int | None = None
+    """The most CTAs that NCCL may use."""
 
     @property
     def src(self) -> Device:
@@ -299,7 +306,8 @@ class Schedule:
     settle_s: float = 0.0
     """Untimed running straight before the timed iterations, for clocks and power to level off."""
     verify_each: bool = False
-    """Every iteration is started, verified and poisoned again by itself."""
+    one_by_one: bool = False
+    """All ops start every iteration together, and the next waits until they have all ended."""
 
 
 @sendable
@@ -314,6 +322,7 @@ class Team:
     dst_position: int
     largest: int
     """The size of the step's largest team, by which all ranks batch their calls alike."""
+    most_ctas: int | None = None
 
 
 @sendable

@@ -1,4 +1,4 @@
-"""The kinds of memory that a transfer can use, and how its executor goes about it."""
+"""The kinds of memory that an op can use, and how its executor goes about it."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -29,6 +29,18 @@ Partition = Literal["interleaved", "contiguous"]
 BlockOrder = Literal["sequential", "interleaved", "random"]
 
 MAX_FILL_BYTES = 64
+
+
+@sendable
+@dataclass(frozen=True, slots=True)
+class Sharing:
+    """How an op shares its GPU with the others of a contention study."""
+
+    has_priority: bool = False
+    split: tuple[int, bool] | None = None
+    """A number of SMs that are set apart, and whether the op runs on those or on the rest."""
+    is_late: bool = False
+    """It starts just after the others."""
 
 
 @sendable

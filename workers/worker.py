@@ -45,8 +45,10 @@ class Worker:
                 return execution.warm_up(offers)
             case m.Go() as go, Execution() as execution:
                 return m.Timings(execution.go(go), heard_ns)
-            case m.Stop(), Execution() as execution:
-                return m.Timings(execution.stop(), heard_ns)
+            case m.Hold(), Execution() as execution:
+                return m.Held(execution.hold())
+            case m.Stop(turns), Execution() as execution:
+                return m.Timings(execution.stop(turns), heard_ns)
             case m.Again() as again, Execution() as execution:
                 return m.Verified(execution.again(again))
             case m.Verify(release), Execution() as execution:

@@ -1,13 +1,13 @@
 """Doubts about a number that was measured correctly."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import NDArray
 
 from linkgauge.orchestrator.analysis.outcome import Intervals
-from linkgauge.orchestrator.analysis.samples import HostSamples
+from linkgauge.orchestrator.analysis.samples import GpuStates
 from linkgauge.orchestrator.cluster import Cluster
 from linkgauge.orchestrator.planner.cost import memory_by_hardware
 from linkgauge.orchestrator.planner.steps import PlannedStep
@@ -29,7 +29,7 @@ _LINE_BYTES = 128
 class Doubts:
     """The flags of one step's ops, other than `not_overlapped`."""
 
-    def __init__(self, step: PlannedStep, cluster: Cluster, samples: Sequence[HostSamples]) -> None:
+    def __init__(self, step: PlannedStep, cluster: Cluster, states: GpuStates) -> None:
         self._cluster = cluster
         self._cached = {
             identity
@@ -37,19 +37,15 @@ class Doubts:
             if needed <= cluster.hardware(device).cache_bytes
         }
         self._crowded = _crowded_ranks(step, cluster)
-        self._throttled_ns = _throttled_ns(samples, cluster)
+        self._states = states
 
     def of(self, routed: RoutedOp, intervals: Intervals) -> Iterator[str]:
         cluster, op = self._cluster, routed.op
         is_mapped = routed.path not in TRANSPORTS
         if is_mapped and isinstance(op, Transfer | Chase) and self._fits_in_cache(op):
             yield "fits_in_cache"
-        if op.device.is_gpu:
-            times_ns = self._throttled_ns.get(cluster.identity(op.device))
-            if times_ns is not None and np.any(
-                (times_ns >= intervals.start_ns) & (times_ns <= intervals.end_ns)
-            ):
-                yield "throttled"
+        if op.device.is_gpu and self._states.mean(op.device, "throttled", intervals):
+            yield "throttled"
         if _is_unstable(intervals.seconds):
             yield "unstable"
         if any(map(cluster.is_shared_gpu, op.devices)):
@@ -97,17 +93,3 @@ def _crowded_ranks(step: PlannedStep, cluster: Cluster) -> set[int]:
         if sum(n for others, n in demand[cluster.host(device)].items() if others <= cores)
         > len(cores)
     }
-
-
-def _throttled_ns(
-    samples: Sequence[HostSamples], cluster: Cluster
-) -> dict[tuple[str, str], NDArray[np.int64]]:
-    """When each GPU was seen throttled."""
-    found = {}
-    for item in samples:
-        for column, series in enumerate(item.block.series):
-            if series.metric == "throttled":
-                devices = (d for rank in cluster.hosts[item.host] for d in rank.gpu_devices)
-                device = next(device for device in devices if str(device) == series.device)
-                found[cluster.identity(device)] = item.times_ns[item.values[:, column] == 1]
-    return found

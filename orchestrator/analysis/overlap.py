@@ -31,6 +31,23 @@ def with_background(ops: Sequence[Intervals], background: Sequence[Intervals]) -
     return _share(_company_s(ops, background), busy_s * len(background))
 
 
+def inside(op: Intervals, company: Sequence[Intervals]) -> Intervals:
+    """The iterations during which all had started and none had ended. If there are none, all."""
+    if not company or not all(other.seconds.size for other in company):
+        return op
+    first_ns, last_ns = max(c.start_ns for c in company), min(c.end_ns for c in company)
+    kept = (op.starts_ns >= first_ns) & (op.seconds * 1e9 <= last_ns - op.starts_ns)
+    return Intervals(op.starts_ns[kept], op.seconds[kept]) if kept.any() else op
+
+
+def median_span_s(ops: Sequence[Intervals]) -> float:
+    """From the first start to the last end of an iteration, for ops that went one by one."""
+    count = min(op.seconds.size for op in ops)
+    starts = np.array([op.starts_ns[:count] - ops[0].start_ns for op in ops]) / 1e9
+    ends = starts + np.array([op.seconds[:count] for op in ops])
+    return float(np.median(ends.max(axis=0) - starts.min(axis=0)))
+
+
 def _share(part: Floats, whole: Floats) -> Floats:
     return np.clip(part / np.maximum(whole, 1e-12), 0.0, 1.0)
 

@@ -1,13 +1,13 @@
 """The rows of `results/` and `iterations/` for one step."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from linkgauge.orchestrator.analysis import overlap
 from linkgauge.orchestrator.analysis.flags import Doubts
 from linkgauge.orchestrator.analysis.outcome import Intervals, Outcome
-from linkgauge.orchestrator.analysis.samples import HostSamples
+from linkgauge.orchestrator.analysis.samples import GpuStates, HostSamples
 from linkgauge.orchestrator.cluster import Cluster
 from linkgauge.orchestrator.planner.steps import PlannedStep
 from linkgauge.workers.ops import (
@@ -40,13 +40,12 @@ class StepRows:
 
 
 class ResultBuilder:
-    """Takes a run's steps in order, and remembers how each op did alone."""
+    """Takes a run's steps in order."""
 
     def __init__(self, run_id: str, cluster: Cluster) -> None:
         self._run_id = run_id
         self._cluster = cluster
         self._step_index = -1
-        self._alone_s: dict[Op, float | None] = {}
 
     def build(
         self, step: PlannedStep, outcome: Outcome, samples: Sequence[HostSamples]
@@ -65,19 +64,25 @@ class ResultBuilder:
             if routed.path == "tcp":
                 rows[routed.index]["interface"] = self._interface(routed.op)
         good = [routed for routed in measured if rows[routed.index]["status"] == "ok"]
+        if step.has_background:
+            outcome = self._within_background(step, outcome, good)
         iterations = {routed.index: _iterations(routed, outcome) for routed in good}
         if good:
-            doubts = Doubts(step, self._cluster, samples)
+            states = GpuStates(samples, self._cluster)
+            doubts = Doubts(step, self._cluster, states)
             for routed in good:
                 intervals = iterations[routed.index]
                 whole = outcome.intervals[routed.index]
                 rows[routed.index] |= _figures(routed, intervals)
                 rows[routed.index] |= {"start_ns": whole.start_ns, "end_ns": whole.end_ns}
+                if routed.op.device.is_gpu:
+                    for column, metric in (("sm_clock_hz", "sm_clock"), ("power_w", "gpu_power")):
+                        rows[routed.index][column] = states.mean(routed.op.device, metric, whole)
                 rows[routed.index]["flags"] = list(doubts.of(routed, whole))
+            if step.condition in ("isolated", "together"):
+                self._add_spans(good, outcome, rows)
             _add_overlap(step, outcome, good, rows)
             _add_aggregate([rows[routed.index] for routed in good], outcome.paused_ns)
-        for routed in measured:
-            self._compare(step, routed.op, rows[routed.index])
         return StepRows([rows[index] for index in sorted(rows)], iterations)
 
     def _row(self, step: PlannedStep, index: int, op: Op, status: str, reason: str | None) -> Row:
@@ -94,6 +99,7 @@ class ResultBuilder:
             "op_index": index,
             "description": str(op),
             "condition": step.condition,
+            "repeat": step.study.repeat if step.study else None,
             "src_rank": src.rank,
             "src_host": self._cluster.host(src),
             "src_device": str(src),
@@ -122,10 +128,36 @@ class ResultBuilder:
         if step.rails and row["src_host"] != row["dst_host"]:
             row["rail"] = step.rails[index]
         if isinstance(op, Collective):
-            row |= {"collective": op.kind, "participants": op.participants}
+            row |= {"collective": op.kind, "participants": op.participants, "blocks": op.blocks}
         if not isinstance(op, Gemm):
             row["size_bytes"] = op.size_bytes
         return row
+
+    def _within_background(
+        self, step: PlannedStep, outcome: Outcome, good: Sequence[RoutedOp]
+    ) -> Outcome:
+        """Without the iterations that began before, or ended after, a background op of the host."""
+        windows: dict[str, list[Intervals]] = {}
+        for routed in step.ops:
+            if routed.op.background and (ran := outcome.intervals.get(routed.index)):
+                for host in {self._cluster.host(device) for device in routed.op.devices}:
+                    windows.setdefault(host, []).append(ran)
+        intervals = dict(outcome.intervals)
+        for routed in good:
+            hosts = {self._cluster.host(device) for device in routed.op.devices}
+            company = [ran for host in hosts for ran in windows.get(host, ())]
+            intervals[routed.index] = overlap.inside(intervals[routed.index], company)
+        return replace(outcome, intervals=intervals)
+
+    def _add_spans(self, good: Sequence[RoutedOp], outcome: Outcome, rows: dict[int, Row]) -> None:
+        """For each host, how long one launch of all its ops took."""
+        by_host: dict[str, list[Intervals]] = {}
+        for routed in good:
+            for host in {self._cluster.host(device) for device in routed.op.devices}:
+                by_host.setdefault(host, []).append(outcome.intervals[routed.index])
+        spans_s = {host: overlap.median_span_s(ops) for host, ops in by_host.items()}
+        for routed in good:
+            rows[routed.index]["span_seconds"] = spans_s[rows[routed.index]["src_host"]]
 
     def _interface(self, op: Op) -> str | None:
         assert isinstance(op, Transfer | PingPong)
@@ -155,17 +187,6 @@ class ResultBuilder:
             return "corrupt", fault
         return "ok", None
 
-    def _compare(self, step: PlannedStep, op: Op, row: Row) -> None:
-        if step.condition == "alone":
-            self._alone_s[op] = row.get("seconds")
-        elif step.condition == "concurrent" and row["status"] == "ok":
-            if "not_overlapped" in row["flags"]:
-                row["reason"] = "no slowdown, because the background did not run beside it"
-            elif alone_s := self._alone_s.get(op):
-                row["slowdown"] = row["seconds"] / alone_s
-            else:
-                row["reason"] = "no slowdown, because it was not measured alone"
-
 
 def _iterations(routed: RoutedOp, outcome: Outcome) -> Intervals:
     """With the time of one transfer, one load, or one way of a ping-pong."""
@@ -189,6 +210,7 @@ def _figures(routed: RoutedOp, intervals: Intervals) -> Row:
     row: Row = {
         "iterations": count,
         "seconds": seconds,
+        "mean_seconds": sum(ordered) / count,
         "min_seconds": ordered[0],
         # By nearest rank, so each is a time that was measured.
         "p90_seconds": ordered[-(-count * 90 // 100) - 1],
@@ -220,7 +242,11 @@ def _add_overlap(
         ]
         shares = overlap.with_background(own, background)
         enough = shares >= _LEAST_OVERLAP_WITH_BACKGROUND
-    elif len(own) > 1 and all(isinstance(r.op, Transfer | Gemm) for r in good):
+    elif (
+        len(own) > 1
+        and step.condition != "together"
+        and all(isinstance(r.op, Transfer | Gemm) for r in good)
+    ):
         shares, possible = overlap.with_each_other(own)
         enough = shares >= _LEAST_SHARE_OF_POSSIBLE_OVERLAP * possible
     else:

@@ -8,9 +8,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from linkgauge.orchestrator.analysis.outcome import Intervals
+from linkgauge.orchestrator.cluster import Cluster
 from linkgauge.orchestrator.store.schema import SCHEMAS
 from linkgauge.workers.counters.catalogue import METRICS
 from linkgauge.workers.messages import SampleBlock
+from linkgauge.workers.ops import Device
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,31 @@ class HostSamples:
         times = (self.times_ns[kept] - self.offset_ns).tobytes()
         block = replace(self.block, times_ns=times, values=self.values[kept].tobytes())
         return replace(self, block=block, windows=(window,))
+
+
+class GpuStates:
+    """What the samples say of each GPU while an op ran."""
+
+    _METRICS = ("throttled", "sm_clock", "gpu_power")
+
+    def __init__(self, samples: Sequence[HostSamples], cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._columns: dict[tuple[tuple[str, str], str], tuple[HostSamples, int]] = {}
+        for item in samples:
+            for column, series in enumerate(item.block.series):
+                if series.metric in self._METRICS:
+                    devices = (d for rank in cluster.hosts[item.host] for d in rank.gpu_devices)
+                    device = next(device for device in devices if str(device) == series.device)
+                    self._columns[cluster.identity(device), series.metric] = (item, column)
+
+    def mean(self, gpu: Device, metric: str, during: Intervals) -> float | None:
+        if (found := self._columns.get((self._cluster.identity(gpu), metric))) is None:
+            return None
+        samples, column = found
+        inside = (samples.times_ns >= during.start_ns) & (samples.times_ns <= during.end_ns)
+        values = samples.values[inside, column]
+        values = values[~np.isnan(values)]
+        return float(values.mean()) if values.size else None
 
 
 def counter_rows(samples: HostSamples) -> pa.Table:

@@ -10,6 +10,7 @@ from linkgauge.orchestrator.check.links import (
     BANDWIDTH,
     COMPUTE,
     LATENCY,
+    UNDISTURBED,
     End,
     Quantity,
     Row,
@@ -23,7 +24,7 @@ _LIMITS = {
     "min_bus_gb_per_s": Quantity("bus_gb_per_s", "GB/s"),
     "min_tflop_per_s": COMPUTE,
     "max_latency": LATENCY,
-    "max_slowdown": Quantity("slowdown", "", less_is_better=True),
+    "max_slowdown": Quantity("mean_slowdown", "", less_is_better=True),
 }
 
 
@@ -40,9 +41,8 @@ def check_limits(
         for key, quantity in _LIMITS.items():
             if expect and (limit := expect.get(key)):
                 # A rate under interference is judged through its slowdown.
-                own = [
-                    r for r in judged if (r["condition"] == "concurrent") == (key == "max_slowdown")
-                ]
+                conditions = ("concurrent",) if key == "max_slowdown" else UNDISTURBED
+                own = [row for row in judged if row["condition"] in conditions]
                 _check(title, key, limit, quantity, own, hardware, verdict)
 
 

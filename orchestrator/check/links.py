@@ -11,6 +11,9 @@ from linkgauge.orchestrator.units import format_seconds
 
 Row = Mapping[str, Any]
 
+UNDISTURBED = (None, "alone", "retest")
+"""The conditions in which a rate says something about the hardware."""
+
 
 class End(NamedTuple):
     host: str
@@ -128,5 +131,5 @@ def _place(row: Row, hardware: Mapping[End, Row]) -> str:
 def links_of(rows: Iterable[Row], hardware: Mapping[End, Row]) -> Iterator[Link]:
     for row in rows:
         quantity = _JUDGED.get(row["op"])
-        if quantity and row.get(quantity.column) and row["condition"] != "concurrent":
+        if quantity and row.get(quantity.column) and row["condition"] in UNDISTURBED:
             yield link_of(row, quantity, hardware)

@@ -8,7 +8,7 @@ from typing import Any
 from linkgauge.orchestrator.check.baselines import Comparison, grouped
 from linkgauge.orchestrator.check.blame import Hub, blame
 from linkgauge.orchestrator.check.findings import Finding, Verdict, host_list, in_order
-from linkgauge.orchestrator.check.links import BANDWIDTH, End, Link, Row, link_of
+from linkgauge.orchestrator.check.links import BANDWIDTH, UNDISTURBED, End, Link, Row, link_of
 from linkgauge.orchestrator.check.slow import name_of
 from linkgauge.orchestrator.units import counted
 
@@ -73,7 +73,7 @@ def _measured(rows: Sequence[Row], hardware: Mapping[End, Row]) -> Iterator[tupl
     for row in rows:
         src, dst = (End(row[f"{end}_host"], row[f"{end}_device"]) for end in ("src", "dst"))
         is_inside = row["op"] == "transfer" and src.host == dst.host and src != dst
-        if not is_inside or row["condition"] == "concurrent":
+        if not is_inside or row["condition"] not in UNDISTURBED:
             continue
         if src.is_gpu != dst.is_gpu:
             to_host.setdefault((row["step_index"], src if src.is_gpu else dst), []).append(row)

@@ -14,6 +14,7 @@ from linkgauge.orchestrator import roster
 from linkgauge.orchestrator.analysis.outcome import Outcome
 from linkgauge.orchestrator.analysis.results import ResultBuilder, Row, StepRows
 from linkgauge.orchestrator.analysis.samples import HostSamples, StepWindow, counter_rows
+from linkgauge.orchestrator.analysis.study import conclude
 from linkgauge.orchestrator.check.links import Link, by_end, links_of
 from linkgauge.orchestrator.check.retest import pairs_to_retest
 from linkgauge.orchestrator.dispatch.base import Dispatcher
@@ -92,6 +93,7 @@ class _Run:
         self._clock = clock
         self._writer = writer
         self._listener = listener
+        self._unstored: list[tuple[PlannedStep, StepRows]] = []
         self._runner = StepRunner(agents, clock, self._cluster)
         self._builder = ResultBuilder(writer.manifest["run_id"], self._cluster)
 
@@ -114,7 +116,7 @@ class _Run:
                 rows = self._run_step(step, samplers)
                 if may_retest:
                     links += links_of(rows, hardware)
-                if time.monotonic() > deadline:
+                if time.monotonic() > deadline and not self._unstored:
                     self._warn(
                         f"{test.title} reached its time_limit, and any later steps were left."
                     )
@@ -137,17 +139,30 @@ class _Run:
         samples: list[HostSamples] = []
         try:
             whole = StepWindow(step.step_id, start_ns, self._clock.now_ns())
-            timed = _timed_window(step, outcome) if samplers.profiles else None
+            # Once is enough for a study.
+            is_profiled = samplers.profiles and not (step.study and step.study.repeat != 0)
+            timed = _timed_window(step, outcome) if is_profiled else None
             samples = samplers.after_step(whole, timed)
         finally:  # the step is done, and is kept even if the run stops here
             rows = self._builder.build(step, outcome, samples)
             self._add_samples(samples)
-            self._writer.add_step(rows.results, rows.iterations)
+            self._store(step, rows)
         self._listener.step_finished(step, rows)
         set_up(self._agents, self._cluster, outcome.failures, self._secret)
         if timed:
             self._repeat_for_counters(step, samplers)
         return rows.results
+
+    def _store(self, step: PlannedStep, rows: StepRows) -> None:
+        """A study's rows depend on each other, so they land together once it has ended."""
+        self._unstored.append((step, rows))
+        if step.study:
+            if not step.study.is_last:
+                return
+            conclude([(each, own.results) for each, own in self._unstored], self._cluster)
+        for _, own in self._unstored:
+            self._writer.add_step(own.results, own.iterations)
+        self._unstored.clear()
 
     def _repeat_for_counters(self, step: PlannedStep, samplers: Samplers) -> None:
         """The other passes of the profiler. They leave counters, and no results."""

@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Callable, Collection, Iterable
+from dataclasses import replace
 from typing import Any
 
 from linkgauge.orchestrator.analysis.outcome import Intervals, Outcome, RankFailure
 from linkgauge.orchestrator.cluster import Cluster
+from linkgauge.orchestrator.components import components
 from linkgauge.orchestrator.driver.agents import Agents
 from linkgauge.orchestrator.driver.clock import Clock
 from linkgauge.orchestrator.planner.steps import PlannedStep
@@ -57,7 +59,7 @@ class _Phases:
                 offers.setdefault(meeting, {})[rank] = offer
         ready = self._ask("warm up", lambda rank: m.WarmUp(self._own(offers, rank)))
         self._cancel()
-        if self._step.schedule.verify_each:
+        if self._step.schedule.one_by_one:
             self._measure_one_by_one(ready.values())
         else:
             self._outcome.intervals = self._measure(self._step.schedule, ready.values())
@@ -91,15 +93,28 @@ class _Phases:
         if replies:
             heard_ns = max(reply.heard_ns + clock.offset_ns(r) for r, reply in replies.items())
             notice.learn(max(0, heard_ns - sent_ns) / 1e9)
-        stopped = self._ask("stop", lambda _: m.Stop()) if self._step.has_background else {}
+        stopped = self._stop_background() if self._step.has_background else {}
         return {
             index: Intervals.of(timing, clock.offset_ns(rank))
             for rank, reply in (*replies.items(), *stopped.items())
             for index, timing in reply.by_op.items()
         }
 
+    def _stop_background(self) -> dict[int, m.Timings]:
+        """Ranks in lockstep first say how far they have gone, and all then go as far as any."""
+        joined = [
+            [("team", routed.meeting), *(device.rank for device in routed.op.devices)]
+            for routed in self._step.ops
+            if routed.op.background and routed.in_lockstep
+        ]
+        held = self._ask("stop", lambda _: m.Hold()) if joined else {}
+        turns: dict[object, int] = {}
+        for group in components(joined):
+            most = max((held[rank].turns for rank in group if rank in held), default=0)
+            turns |= dict.fromkeys(group, most)
+        return self._ask("stop", lambda rank: m.Stop(turns.get(rank, 0)))
+
     def _measure_one_by_one(self, ready: Collection[m.Ready]) -> None:
-        """All ops start each iteration together, on destinations that were poisoned again."""
         whole, outcome = self._step.schedule, self._outcome
         measured = [routed.index for routed in self._step.ops if not routed.op.background]
         rounds: dict[int, list[Intervals]] = {}
@@ -107,7 +122,10 @@ class _Phases:
         while count < whole.iterations or (
             busy_ns < whole.duration_s * 1e9 and count < MAX_ITERATIONS
         ):
-            again = m.Again(Schedule(0, 1, settle_s=0 if count else whole.settle_s), count > 0)
+            once = replace(
+                whole, iterations=1, duration_s=0, settle_s=0 if count else whole.settle_s
+            )
+            again = m.Again(once, verify=whole.verify_each and count > 0)
             for reply in self._ask("verify", dict.fromkeys(self._tasks, again).get).values():
                 for index, fault in reply.faults.items():
                     outcome.faults.setdefault(index, f"after iteration {count}, {fault}")
@@ -145,10 +163,11 @@ class _Phases:
 
 
 def _lockstep_counts(schedule: Schedule, ready: Iterable[m.Ready]) -> tuple[int, int]:
-    """The first iteration is never timed: it holds the wait for the rank that started last."""
+    """An untimed iteration holds the wait for the last rank to start, unless a launch is timed."""
     iteration_s = max((reply.iteration_s for reply in ready), default=0.0) or math.inf
     untimed, timed = (
         min(MAX_ITERATIONS, math.ceil(seconds / iteration_s))
         for seconds in (schedule.settle_s, schedule.duration_s)
     )
-    return 1 + untimed, max(timed, schedule.iterations)
+    is_one_launch = schedule.one_by_one and not schedule.verify_each
+    return (not is_one_launch) + untimed, max(timed, schedule.iterations)

@@ -4,7 +4,7 @@ from linkgauge.orchestrator.patterns.all_to_all import AllToAll
 from linkgauge.orchestrator.patterns.base import Params
 from linkgauge.orchestrator.patterns.collective import Collectives
 from linkgauge.orchestrator.patterns.fan_out import ParallelCopy, RemoteWrite
-from linkgauge.orchestrator.patterns.gemm_interference import GemmInterference
+from linkgauge.orchestrator.patterns.gemm_interference import GemmInterference, NoTraffic
 from linkgauge.orchestrator.patterns.host_links import Healthcheck, HostLinks
 from linkgauge.orchestrator.patterns.latency import Latency
 from linkgauge.orchestrator.patterns.loads import Bisection, Incast, Ring
@@ -35,6 +35,7 @@ PATTERNS: dict[str, type[Params]] = {
     "ring": Ring,
     "bisection": Bisection,
     "incast": Incast,
+    "none": NoTraffic,
 }
 
 ALIASES = {"a2a": "all_to_all", "rwrite": "remote_write", "pcopy": "parallel_copy"}

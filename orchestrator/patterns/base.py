@@ -21,8 +21,16 @@ from linkgauge.workers.ops import (
     Transport,
 )
 
-Condition = Literal["alone", "concurrent", "retest"]
+Condition = Literal["alone", "concurrent", "isolated", "together", "retest"]
 P = TypeVar("P", bound="Params")
+
+
+@dataclass(frozen=True)
+class Study:
+    """A step's place among those that are judged, and stored, together."""
+
+    repeat: int | None = None
+    is_last: bool = False
 
 
 @dataclass(frozen=True)
@@ -37,6 +45,7 @@ class Step:
     """Of each op, in a pattern between nodes."""
     refusals: Mapping[int, str] = field(default_factory=dict)
     """Why an op cannot run, by its index, where the pattern already knows."""
+    study: Study | None = None
 
 
 class Misfit(Exception):
@@ -82,15 +91,18 @@ class Params(Model):
     time_limit: fields.PositiveSeconds | None = None
     verify: Annotated[Literal["end", "each"], one_of("end", "each")] = "end"
     expect: Expect | None = None
+    when: Annotated[Literal["gpus", "no_gpus"], one_of("gpus", "no_gpus")] | None = None
+
+    def applies_to(self, cluster: Cluster) -> bool:
+        return self.when in (None, "gpus" if cluster.has_gpus else "no_gpus")
 
     @abstractmethod
     def steps(self, cluster: Cluster) -> Iterator[Step]: ...
 
     def step(self, ops: Iterable[Op], condition: Condition | None = None) -> Step:
         iterations = self.iterations or (1 if self.duration else self.default_iterations)
-        schedule = Schedule(
-            self.warmups, iterations, self.duration or 0.0, self.settle, self.verify == "each"
-        )
+        each = self.verify == "each"
+        schedule = Schedule(self.warmups, iterations, self.duration or 0.0, self.settle, each, each)
         return Step(tuple(ops), schedule, self.timeout, condition)
 
     def with_nested(self) -> tuple["Params", ...]:

@@ -5,12 +5,13 @@ from typing import Annotated, get_args
 
 from linkgauge.orchestrator.cluster import Cluster
 from linkgauge.orchestrator.patterns.base import OverDevices, Step
-from linkgauge.orchestrator.plan.fields import one_of
+from linkgauge.orchestrator.plan.fields import Blocks, one_of
 from linkgauge.workers.ops import Collective, CollectiveKind, Device
 
 
 class Collectives(OverDevices):
     collective: Annotated[CollectiveKind, one_of(*get_args(CollectiveKind))] = "all_reduce"
+    blocks: Blocks | None = None
 
     def steps(self, cluster: Cluster) -> Iterator[Step]:
         groups = self.groups(cluster, self.scope or "cluster")
@@ -24,4 +25,12 @@ class Collectives(OverDevices):
         size_bytes = max(unit, self.size_bytes - self.size_bytes % unit)
         root = min(devices)
         for device in devices:
-            yield Collective(self.collective, device, size_bytes, root, len(devices), self.network)
+            yield Collective(
+                self.collective,
+                device,
+                size_bytes,
+                root,
+                len(devices),
+                self.network,
+                blocks=self.blocks,
+            )

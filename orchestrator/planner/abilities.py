@@ -2,7 +2,7 @@
 
 from linkgauge.orchestrator.cluster import Cluster
 from linkgauge.workers.kernels.shapes import Limits
-from linkgauge.workers.ops import Transfer
+from linkgauge.workers.ops import Op, Transfer
 from linkgauge.workers.tuning import MemoryKind
 
 _MOST_BLOCKS_IN_A_STREAM = 16_384
@@ -32,6 +32,23 @@ def obstacle_on_a_network(op: Transfer, transport: str) -> str | None:
         return f"{transport} moves only plain memory: use G or C"
     if op.tuning.offset_bytes or op.tuning.sub_iterations > 1:
         return f"offset and sub_iterations do not apply over {transport}"
+    return None
+
+
+def obstacle_to_sharing(op: Op, cluster: Cluster) -> str | None:
+    sharing = op.sharing
+    if not sharing.split and not sharing.has_priority:
+        return None
+    if op.executor == "cpu":
+        return "priority and traffic_sms are for work that a GPU runs"
+    gpu = cluster.gpu(op.device)
+    if sharing.split and sharing.split[0] >= gpu.sm_count:
+        return f"traffic_sms leaves the GEMM none of this GPU's {gpu.sm_count} SMs"
+    is_masked = sharing.split or (isinstance(op, Transfer) and op.tuning.kernel.cu_mask)
+    if gpu.is_amd and is_masked and sharing.has_priority:
+        return "HIP has no stream with both a priority and a CU mask: choose one"
+    if sharing.split and isinstance(op, Transfer) and op.tuning.kernel.cu_mask:
+        return "traffic_sms and cu_mask both choose the CUs: set one"
     return None
 
 

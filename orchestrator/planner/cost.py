@@ -82,8 +82,12 @@ def times_s(
     fixed_s = schedule.settle_s + _STEP_OVERHEAD_S
     untimed_s, timed_s = setup_s + schedule.warmups * iteration_s, schedule.iterations * iteration_s
     trials = _SEARCH_TRIALS if any(routed.searches for routed in ops) else 0
-    checks = schedule.iterations if schedule.verify_each else 0
-    extra_s = (trials + checks) * (setup_s + _STEP_OVERHEAD_S) + trials * 4 * iteration_s
+    checks = schedule.iterations if schedule.one_by_one else 0
+    extra_s = (
+        (trials + checks * schedule.verify_each) * setup_s
+        + (trials + checks) * _STEP_OVERHEAD_S
+        + trials * 4 * iteration_s
+    )
     return (
         fixed_s + extra_s + untimed_s + max(timed_s, schedule.duration_s),
         _DEADLINE_FLOOR_S

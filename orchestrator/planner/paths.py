@@ -3,7 +3,11 @@
 from dataclasses import replace
 
 from linkgauge.orchestrator.cluster import Cluster
-from linkgauge.orchestrator.planner.abilities import obstacle_in_a_node, obstacle_on_a_network
+from linkgauge.orchestrator.planner.abilities import (
+    obstacle_in_a_node,
+    obstacle_on_a_network,
+    obstacle_to_sharing,
+)
 from linkgauge.orchestrator.roster import ISOLATION_REMEDY
 from linkgauge.workers.ops import (
     Chase,
@@ -29,6 +33,13 @@ class NoPath(Exception):
 
 def route(op: Op, cluster: Cluster) -> tuple[Op, Path]:
     """The op as it will really run, and its path."""
+    op, path = _route(op, cluster)
+    if obstacle := obstacle_to_sharing(op, cluster):
+        raise NoPath(obstacle)
+    return op, path
+
+
+def _route(op: Op, cluster: Cluster) -> tuple[Op, Path]:
     if isinstance(op, Gemm):
         if not op.device.is_gpu and op.dtype not in ("fp32", "fp64"):
             raise NoPath(f"BLAS has no {op.dtype} GEMM; on CPUs use fp32 or fp64")
@@ -46,14 +57,19 @@ def route(op: Op, cluster: Cluster) -> tuple[Op, Path]:
     if transport == "tcp" and not op.network.interface and _on_one_host(op, cluster):
         op = replace(op, network=replace(op.network, interface="lo"))  # so nothing else can connect
     executor: Executor = "kernel" if transport == "nccl" else "cpu"
+    if isinstance(op, Collective) and transport != "nccl":
+        op = replace(op, blocks=None)
     if not isinstance(op, Transfer):
         return replace(op, executor=executor), transport
     if obstacle := obstacle_on_a_network(op, transport):
         raise NoPath(obstacle)
     device = op.dst if op.mode == "read" else op.src
     threads = op.network.streams if transport == "tcp" else 1
+    blocks = op.blocks if transport == "nccl" else None
     tuning = Tuning(fill=op.tuning.fill)
-    op = replace(op, executor=executor, device=device, blocks=None, threads=threads, tuning=tuning)
+    op = replace(
+        op, executor=executor, device=device, blocks=blocks, threads=threads, tuning=tuning
+    )
     return op, transport
 
 

@@ -9,15 +9,13 @@ from functools import cached_property
 
 from linkgauge.orchestrator.cluster import Cluster
 from linkgauge.orchestrator.components import components
-from linkgauge.orchestrator.patterns.base import Condition, Step
+from linkgauge.orchestrator.patterns.base import Condition, Step, Study
 from linkgauge.orchestrator.patterns.fabric import InRounds
 from linkgauge.orchestrator.plan.model import Test
 from linkgauge.orchestrator.planner import cost
 from linkgauge.orchestrator.planner.paths import NoPath, route
 from linkgauge.orchestrator.planner.teams import form_teams
 from linkgauge.workers.ops import Device, Op, RoutedOp, Schedule, Task, Transfer
-
-_NO_LOCKSTEP_BACKGROUND = "NCCL ops, collectives and ping-pongs run only as measured ops"
 
 
 @dataclass(frozen=True)
@@ -40,6 +38,7 @@ class PlannedStep:
     estimated_s: float
     timeout_s: float
     rails: tuple[int, ...]
+    study: Study | None
 
     @cached_property
     def has_background(self) -> bool:
@@ -77,7 +76,8 @@ def plan_tests(
     """Each test, whose parameters are resolved, with its steps."""
 
     def steps(test: Test, identity: tuple[object, ...]) -> Iterator[PlannedStep]:
-        for number, step in enumerate(test.params.steps(cluster)):
+        own = test.params.steps(cluster) if test.params.applies_to(cluster) else ()
+        for number, step in enumerate(own):
             yield plan_step(test, step, _step_id((*identity, number), step, cluster), cluster)
 
     repeats: Counter[tuple[str, str]] = Counter()
@@ -100,8 +100,6 @@ def plan_step(test: Test, step: Step, step_id: str, cluster: Cluster) -> Planned
     routed, skipped = _route(step, zlib.crc32(step_id.encode()), cluster)
     lost = [skip.reason for skip in skipped if skip.op.background]
     background = [item for item in routed if item.op.background]
-    if any(item.in_lockstep for item in background):
-        lost, background = [_NO_LOCKSTEP_BACKGROUND], []
     skipped = [skip for skip in skipped if not skip.op.background]
     measured = [item for item in routed if not item.op.background]
     if lost and not background:
@@ -123,6 +121,7 @@ def plan_step(test: Test, step: Step, step_id: str, cluster: Cluster) -> Planned
         estimated_s,
         step.timeout_s or deadline_s,
         step.rails,
+        step.study,
     )
 
 

@@ -25,6 +25,7 @@ def form_teams(ops: Sequence[RoutedOp], cluster: Cluster) -> Iterator[tuple[Rout
     for devices, team_ops in zip(teams, members, strict=True):
         first = team_ops[0]
         problem = _problem(devices, team_ops, cluster)
+        most_ctas = max(getattr(routed.op, "blocks", None) or 0 for routed in team_ops) or None
         for routed in team_ops:
             team = Team(
                 first.index,
@@ -32,6 +33,7 @@ def form_teams(ops: Sequence[RoutedOp], cluster: Cluster) -> Iterator[tuple[Rout
                 places[routed.op.src][1],
                 places[routed.op.dst][1],
                 largest,
+                most_ctas,
             )
             seed = first.seed if isinstance(routed.op, Collective) else routed.seed
             yield replace(routed, team=team, seed=seed), problem
@@ -48,7 +50,9 @@ def _problem(devices: Sequence[Device], ops: Sequence[RoutedOp], cluster: Cluste
         len(ops) != first.participants or len({routed.path for routed in ops}) > 1
     ):
         return "not all of its participants can take the same path"
-    if len(devices) < 2:
+    # Alone, only this one runs a kernel of NCCL's: it sends to itself.
+    is_self_send = isinstance(first, Collective) and first.kind == "all_to_all"
+    if len(devices) < 2 and not (is_self_send and ops[0].path == "nccl"):
         return f"{ops[0].path} needs two devices or more"
     if ops[0].path == "mpi" and len({device.rank for device in devices}) < len(devices):
         return "an MPI collective takes one device of each rank: start a rank for each GPU"

@@ -8,8 +8,10 @@ from rich.console import Console
 from rich.table import Table
 
 from linkgauge.orchestrator.analysis.flags import FLAGS
+from linkgauge.orchestrator.analysis.settings import Setting, settings_of
 from linkgauge.orchestrator.store.reader import Run
 from linkgauge.orchestrator.units import counted, format_size
+from linkgauge.orchestrator.views import contention
 from linkgauge.orchestrator.views.counters import (
     print_imported,
     print_metrics,
@@ -31,6 +33,7 @@ def print_summary(run: Run, out: Console, counters: bool = False) -> None:
         say(out, f"Counters are in {run.directory}", "green")
         return
     flags: set[str] = set()
+    settings: list[Setting] = []
     summary = summary_of(run)
     for test in run.rows_by_test():
         out.print()
@@ -38,13 +41,18 @@ def print_summary(run: Run, out: Console, counters: bool = False) -> None:
         if any(row["status"] == "ok" for row in test):
             for item in tables_of(test):
                 out.print(item) if isinstance(item, Table) else say(out, item)
-        print_steps(summary, test, out, counters)
+        if test[0]["study_id"]:
+            settings += settings_of(test)
+            contention.print_l2(summary, test, out)
+        if counters or not test[0]["study_id"]:
+            print_steps(summary, test, out, counters)
         counts = Counter(flag for row in test for flag in row["flags"])
         if counts:
             flags.update(counts)
             text = ", ".join(f"{flag} ({count} of {len(test)})" for flag, count in counts.items())
             say(out, f"flags: {text}", "yellow")
         _print_reasons(test, out)
+    contention.print_choices(settings, out)
     if counters:
         print_imported(run, out)
     out.print()

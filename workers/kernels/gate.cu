@@ -8,9 +8,11 @@ struct Signals {  // in host memory
 };
 
 // It gives up in the end, because a host that is blocked in a launch can never open it.
-extern "C" __global__ void gate(Signals* signals, u64 ticket, u64 timeout_ticks) {
+extern "C" __global__ void gate(Signals* signals, u64 ticket, u64 timeout_ticks,
+                                u64 delay_ticks) {
     const u64 deadline = now_ticks() + timeout_ticks;
     while (signals->opened < ticket && !signals->timed_out) {
         if (now_ticks() > deadline) signals->timed_out = 1;
     }
+    for (const u64 end = now_ticks() + delay_ticks; now_ticks() < end;) {}
 }

@@ -3,6 +3,7 @@
 import ctypes
 import math
 import sys
+import threading
 import time
 from collections.abc import Sequence
 from typing import Any, Protocol
@@ -11,6 +12,9 @@ from linkgauge.workers.messages import Timing
 from linkgauge.workers.ops import MAX_ITERATIONS, Schedule
 
 _PR_SET_TIMERSLACK = 29
+
+_LATE_S = 2e-5
+"""Long enough for the first op's blocks to take their SMs."""
 
 _BUSY_GAP_NS = 20_000
 """A background op that pauses no longer than this between iterations counts as busy throughout."""
@@ -38,8 +42,9 @@ class Lane(Protocol):
 class Recording:
     """Decides how long one lane goes on, and keeps its times."""
 
-    def __init__(self, schedule: Schedule, background: bool) -> None:
+    def __init__(self, schedule: Schedule, background: bool, is_late: bool = False) -> None:
         self.background = background
+        self.delay_s = _LATE_S if is_late else 0.0
         self.reset(schedule)
 
     def reset(self, schedule: Schedule) -> None:
@@ -59,7 +64,12 @@ class Recording:
         if self.schedule.settle_s and not self.background:
             self._timed_from_ns = start_ns + round(self.schedule.settle_s * 1e9)
 
-    def stop(self) -> None:
+    @property
+    def has_lead_in(self) -> bool:
+        """Whether untimed iterations bring the ranks into step."""
+        return self._dropped > 0
+
+    def stop(self, turns: int = 0) -> None:
         self._stopped = True
 
     def settling(self) -> bool:
@@ -97,6 +107,33 @@ class Recording:
 
     def _end_ns(self) -> int:
         return self._starts_ns[-1] + math.ceil(self._seconds[-1] * 1e9)
+
+
+class LockstepBackground(Recording):
+    """A turn that one rank begins, all must: so each `wants_more` that says yes is counted."""
+
+    def reset(self, schedule: Schedule) -> None:
+        super().reset(schedule)
+        self._turns = 0
+        self._is_held = False
+        self._last_turn: int | None = None
+        self._changed = threading.Condition()
+
+    def hold(self) -> int:
+        with self._changed:
+            self._is_held = True
+            return self._turns
+
+    def stop(self, turns: int = 0) -> None:
+        with self._changed:
+            self._last_turn, self._is_held = turns, False
+            self._changed.notify_all()
+
+    def wants_more(self, queued: int = 0, queued_s: float = 0.0) -> bool:
+        with self._changed:
+            self._changed.wait_for(lambda: not self._is_held)
+            self._turns += 1
+            return self._last_turn is None or self._turns <= self._last_turn
 
 
 def sharpen_timing() -> None:

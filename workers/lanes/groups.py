@@ -4,22 +4,28 @@ NCCL wants the calls of one iteration made as a group, on all of a rank's GPUs a
 one GPU become one kernel, and so they share its time.
 """
 
+from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise, zip_longest
 from typing import Any
 
 from cupy.cuda import runtime
-from cupy_backends.cuda.libs import nccl
 
 from linkgauge.workers.backends.gpu.context import GpuContext
 from linkgauge.workers.backends.gpu.gate import Gate
 from linkgauge.workers.lanes.base import Recording, sleep_until
 from linkgauge.workers.lanes.jobs import Jobs
+from linkgauge.workers.transports import nccl_library as nccl
 
 _MOST_BATCH = 31
 _GATED_PEERS = 256
 """Peers times iterations behind a closed gate. NCCL blocks a launch when its queues are full."""
+
+_BACKGROUND_BATCH = 4
+
+_Events = dict[int, list[int]]
+"""By the id of a member."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +34,7 @@ class Member:
 
     gpu: GpuContext
     stream: Any
-    communicator: Any
+    communicator: nccl.Communicator
 
 
 @dataclass(frozen=True)
@@ -47,6 +53,8 @@ class GroupLane:
 class GroupEngine:
     def __init__(self, lanes: Sequence[tuple[GroupLane, Recording]]) -> None:
         self._lanes = lanes
+        self._recording = lanes[0][1]
+        """Decides for all, since they run as one."""
         self._members = list({id(m): m for lane, _ in lanes for m in lane.members}.values())
         self._groups = [
             [call for calls in group for call in calls]
@@ -70,51 +78,72 @@ class GroupEngine:
             member.stream.synchronize()
 
     def start(self, start_ns: int) -> None:
-        self._job.start(lambda: self._run(start_ns))
+        run = self._run_in_background if self._recording.background else self._run
+        self._job.start(lambda: run(start_ns))
 
     def wait(self, background: bool) -> None:
-        self._job.wait()
+        if background or not self._recording.background:
+            self._job.wait()
 
     def _launch(self) -> None:
         for calls in self._groups:
-            nccl.groupStart()
-            for call in calls:
-                call()
-            nccl.groupEnd()
+            with nccl.group():
+                for call in calls:
+                    call()
 
-    def _record(self, events: dict[int, list[int]]) -> None:
+    def _record(self, events: _Events) -> None:
         for member in self._members:
             member.gpu.use(member.stream)
-            events[id(member)].append(member.gpu.record(member.stream))
+            events.setdefault(id(member), []).append(member.gpu.record(member.stream))
+
+    def _queue(self, iterations: int) -> _Events:
+        events: _Events = {}
+        self._record(events)
+        for _ in range(iterations):
+            self._launch()
+            self._record(events)
+        return events
 
     def _run(self, start_ns: int) -> None:
         for member in self._members:
             member.gpu.align_clock()
-        while owed := self._lanes[0][1].owed():
-            events: dict[int, list[int]] = {id(member): [] for member in self._members}
+        while owed := self._recording.owed():
             try:
                 if not self._is_gated:
                     sleep_until(start_ns)
                 for member in self._members if self._is_gated else ():
                     member.gpu.use(member.stream)
-                    self._gate.queue(member.gpu, member.stream)
-                self._launch()  # untimed: it holds the wait for the rank that opens its gate last
-                self._record(events)
-                for _ in range(min(owed, self._batch)):
-                    self._launch()
-                    self._record(events)
-                sleep_until(start_ns)
+                    self._gate.queue(member.gpu, member.stream, self._recording.delay_s)
+                if self._recording.has_lead_in:
+                    self._launch()  # it holds the wait for the rank that opens its gate last
+                events = self._queue(min(owed, self._batch))
+                self._gate.open_at(start_ns)
             finally:
                 self._gate.open()
-            for member in self._members:
-                member.stream.synchronize()
-                member.communicator.check_async_error()
+            self._harvest(events)
             self._gate.check()
-            for lane, recording in self._lanes:
-                member = lane.members[0]
-                marks = events[id(member)]
-                for begin, end in pairwise(marks):
-                    seconds = runtime.eventElapsedTime(begin, end) / 1e3
-                    recording.add(member.gpu.host_time_ns(begin), seconds)
-            for member in self._members:
-                member.gpu.recycle(events[id(member)])
+
+    def _run_in_background(self, start_ns: int) -> None:
+        """With no gate, and always a batch ahead, so that it never pauses."""
+        for member in self._members:
+            member.gpu.align_clock()
+        sleep_until(start_ns + round(self._recording.delay_s * 1e9))
+        queued: deque[_Events] = deque()
+        while self._recording.wants_more():
+            queued.append(self._queue(_BACKGROUND_BATCH))
+            if len(queued) > 2:
+                self._harvest(queued.popleft())
+        while queued:
+            self._harvest(queued.popleft())
+
+    def _harvest(self, events: _Events) -> None:
+        for member in self._members:
+            runtime.eventSynchronize(events[id(member)][-1])
+            member.communicator.check()
+        for lane, recording in self._lanes:
+            member = lane.members[0]
+            for begin, end in pairwise(events[id(member)]):
+                seconds = runtime.eventElapsedTime(begin, end) / 1e3
+                recording.add(member.gpu.host_time_ns(begin), seconds)
+        for member in self._members:
+            member.gpu.recycle(events[id(member)])

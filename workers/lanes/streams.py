@@ -16,7 +16,7 @@ from cupy.cuda import runtime
 
 from linkgauge.workers.backends.gpu.context import GpuContext
 from linkgauge.workers.backends.gpu.gate import Gate
-from linkgauge.workers.lanes.base import Recording, sleep_until
+from linkgauge.workers.lanes.base import Recording
 from linkgauge.workers.lanes.jobs import Jobs
 
 _GATED_PER_GPU = 192
@@ -101,7 +101,7 @@ class _Feed:
     def active(self) -> bool:
         return bool(self.batches) or self.recording.wants_more()
 
-    def queue(self, gate: Gate) -> bool:
+    def queue(self, gate: Gate, delay_s: float = 0.0) -> bool:
         """Queue a batch if one is due. The caller opens the gate."""
         queued = sum(len(batch.events) - 1 for batch in self.batches if batch.timed)
         if len(self.batches) > 1:
@@ -117,7 +117,7 @@ class _Feed:
         # for a free SM in the op's stead, and hide that wait from the op's time.
         is_brief = self.iteration_s < 4 * _LAUNCH_S * self.lane.launches
         if self.is_gated and (is_brief or not self.batches):
-            gate.queue(gpu, stream)
+            gate.queue(gpu, stream, delay_s)
         first_launch = self.lane.shared.launches if self.lane.shared else 0
         events = [gpu.record(stream)]
         for _ in range(count):
@@ -209,9 +209,8 @@ class StreamEngine:
                 gpu.align_clock()
             for feed in self._feeds:
                 if feed.is_gated:
-                    feed.queue(self._gate)
-            sleep_until(start_ns)
-            self._gate.open()
+                    feed.queue(self._gate, feed.recording.delay_s)
+            self._gate.open_at(start_ns)
             while active := [feed for feed in self._feeds if feed.active]:
                 self._gate.check()
                 if all(feed.recording.background for feed in active):

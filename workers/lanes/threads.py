@@ -93,7 +93,7 @@ class ThreadEngine:
     def start(self, start_ns: int) -> None:
         for lane, recording in self._lanes:
             jobs = self._background if recording.background else self._measured
-            lane.start(jobs, recording, start_ns)
+            lane.start(jobs, recording, start_ns + round(recording.delay_s * 1e9))
 
     def wait(self, background: bool) -> None:
         self._measured.wait()

@@ -1,15 +1,15 @@
-"""GPU memory over NCCL, or over RCCL, which CuPy offers under the same name."""
+"""GPU memory over NCCL, or over RCCL."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-from cupy_backends.cuda.libs import nccl
-
 from linkgauge.workers.lanes.groups import GroupLane, Member
 from linkgauge.workers.ops import Collective, Device, PingPong, RoutedOp, Team, Transfer
+from linkgauge.workers.transports import nccl_library as nccl
 from linkgauge.workers.transports.base import Context
 from linkgauge.workers.transports.ends import CollectiveEnds, PairEnds
+from linkgauge.workers.tuning import Sharing
 
 Call = Callable[[], object]
 
@@ -22,11 +22,13 @@ class Communicators:
         self._positions: dict[int, dict[Device, int]] = {}
         self._ids: dict[int, bytes] = {}
         self._members: dict[Device, Member] = {}
+        self._sharing = Sharing()
 
-    def enrol(self, team: Team, device: Device, position: int) -> None:
+    def enrol(self, team: Team, device: Device, position: int, sharing: Sharing) -> None:
+        self._sharing = sharing
         self._positions.setdefault(team.id, {})[device] = position
         if position == 0 and team.id not in self._ids:
-            self._ids[team.id] = nccl.get_unique_id()
+            self._ids[team.id] = nccl.unique_id()
 
     def offer(self, team: Team) -> bytes | None:
         return self._ids.get(team.id)
@@ -39,15 +41,14 @@ class Communicators:
 
     def _join(self, team: Team, unique_id: bytes) -> None:
         context = self._context
-        nccl.groupStart()  # one thread joins for several GPUs
-        for device, position in self._positions[team.id].items():
-            gpu = context.backends.gpu(device.index).gpu
-            stream = context.borrowed.enter_context(gpu.stream())
-            communicator = nccl.NcclCommunicator(team.size, unique_id, position)
-            self._members[device] = Member(gpu, stream, communicator)
-            # Its work is done by then, and unlike destroying, aborting waits for no other rank.
-            context.borrowed.callback(communicator.abort)
-        nccl.groupEnd()
+        with nccl.group():  # one thread joins for several GPUs
+            for device, position in self._positions[team.id].items():
+                gpu = context.backends.gpu(device.index).gpu
+                stream = context.borrowed.enter_context(gpu.stream(self._sharing))
+                communicator = nccl.Communicator(team.size, unique_id, position, team.most_ctas)
+                self._members[device] = Member(gpu, stream, communicator)
+                # Its work is done by then, and unlike destroying, aborting waits for no other rank.
+                context.borrowed.callback(communicator.abort)
 
 
 class NcclPair:
@@ -63,7 +64,7 @@ class NcclPair:
             (self._op.dst, self._team.dst_position),
         ):
             if context.owns(device):
-                self._communicators.enrol(self._team, device, position)
+                self._communicators.enrol(self._team, device, position, self._op.sharing)
 
     def offer(self) -> bytes | None:
         return self._communicators.offer(self._team)
@@ -75,25 +76,19 @@ class NcclPair:
         members = []
 
         def call(member: Member, verb: str, buffer: Any, peer: int) -> Call:
-            arguments = (
-                buffer.address,
-                buffer.size_bytes,
-                nccl.NCCL_UINT8,
-                peer,
-                member.stream.ptr,
-            )
-            return partial(getattr(member.communicator, verb), *arguments)
+            what = ((buffer.address,), buffer.size_bytes, nccl.BYTES, peer)
+            return member.communicator.bind(verb, *what, stream=member.stream.ptr)
 
         if ends.source:
             members.append(src := self._communicators.member(team, self._op.src, offers))
-            there.append(call(src, "send", ends.source, team.dst_position))
+            there.append(call(src, "Send", ends.source, team.dst_position))
             if ends.echo:
-                back.append(call(src, "recv", ends.echo, team.dst_position))
+                back.append(call(src, "Recv", ends.echo, team.dst_position))
         if ends.destination:
             members.append(dst := self._communicators.member(team, self._op.dst, offers))
-            there.append(call(dst, "recv", ends.destination, team.src_position))
+            there.append(call(dst, "Recv", ends.destination, team.src_position))
             if isinstance(self._op, PingPong):
-                back.append(call(dst, "send", ends.destination, team.src_position))
+                back.append(call(dst, "Send", ends.destination, team.src_position))
         if back:
             return GroupLane([there, back], members, team.largest)
         return GroupLane([there], members[::-1], team.largest)
@@ -109,7 +104,9 @@ class NcclCollective:
         self._op, self._team = routed.op, routed.team
         self._ends = CollectiveEnds(routed, context)
         self._communicators = context.single(Communicators)
-        self._communicators.enrol(self._team, self._op.device, self._team.src_position)
+        self._communicators.enrol(
+            self._team, self._op.device, self._team.src_position, self._op.sharing
+        )
 
     def offer(self) -> bytes | None:
         return self._communicators.offer(self._team)
@@ -123,25 +120,25 @@ class NcclCollective:
     def verify(self) -> str | None:
         return self._ends.fault()
 
-    def _calls(self, team: Any, stream: int) -> list[Call]:
-        sent, received = self._ends.sent.address, self._ends.received.address
+    def _calls(self, team: nccl.Communicator, stream: int) -> list[Call]:
+        ends = (self._ends.sent.address, self._ends.received.address)
         whole = self._op.size_bytes // 4
         share = whole // self._team.size
-        floats, add = nccl.NCCL_FLOAT32, nccl.NCCL_SUM
+        bind = partial(team.bind, stream=stream)
         match self._op.kind:
             case "all_reduce":
-                return [partial(team.allReduce, sent, received, whole, floats, add, stream)]
+                return [bind("AllReduce", ends, whole, nccl.FLOATS, nccl.SUM)]
             case "all_gather":
-                return [partial(team.allGather, sent, received, share, floats, stream)]
+                return [bind("AllGather", ends, share, nccl.FLOATS)]
             case "reduce_scatter":
-                return [partial(team.reduceScatter, sent, received, share, floats, add, stream)]
+                return [bind("ReduceScatter", ends, share, nccl.FLOATS, nccl.SUM)]
             case "broadcast":
-                return [partial(team.broadcast, sent, received, whole, floats, 0, stream)]
+                return [bind("Broadcast", ends, whole, nccl.FLOATS, 0)]
             case "all_to_all":
                 return [
-                    partial(verb, address + 4 * share * peer, share, floats, peer, stream)
+                    bind(verb, (address + 4 * share * peer,), share, nccl.FLOATS, peer)
                     for peer in range(self._team.size)
-                    for verb, address in ((team.send, sent), (team.recv, received))
+                    for verb, address in zip(("Send", "Recv"), ends, strict=True)
                 ]
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from rich.table import Table
 
+from linkgauge.orchestrator.views import contention
 from linkgauge.orchestrator.views.tables import counts, fabric, lists, matrices
 from linkgauge.orchestrator.views.tables.cells import Row
 
@@ -20,7 +21,7 @@ _VIEWS: dict[str, Callable[[Sequence[Row]], Iterator[Table | str]]] = {
     "scaling": counts.scaling,
     "schmoo": counts.schmoo,
     "sweep": lists.sets,
-    "gemm_interference": lists.interference,
+    "gemm_interference": contention.conditions,
     "survey": fabric.between_nodes,
     "latency": fabric.latencies,
     "collective": fabric.collectives,

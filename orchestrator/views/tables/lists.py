@@ -16,7 +16,7 @@ from linkgauge.orchestrator.views.tables.cells import (
     totals,
     unit,
 )
-from linkgauge.orchestrator.views.terminal import number, table
+from linkgauge.orchestrator.views.terminal import table
 
 
 def listing(rows: Sequence[Row]) -> Iterator[Table | str]:
@@ -54,33 +54,6 @@ def _op_table(rows: Sequence[Row]) -> Table:
         for row in rows
     )
     return table(["op", "host", "path", "size", "time", unit(rows)], lines, left=(0, 1, 2))
-
-
-def interference(rows: Sequence[Row]) -> Iterator[Table | str]:
-    """Each op under the other, beside the same op alone."""
-    alone: dict[tuple[int, str], Row] = {}
-    lines = []
-    for row in rows:
-        key = (row["op_index"], row["description"])
-        if row["condition"] == "alone":
-            alone[key] = row
-        elif key in alone:
-            slowdown = "-" if row["slowdown"] is None else f"{row['slowdown']:.2f}"
-            share = "-" if row["overlap"] is None else f"{row['overlap']:.0%}"
-            cells = [row["description"], _rate(alone[key]), _rate(row), slowdown, share]
-            lines.append((row["slowdown"] or 0, cells))
-    if len(lines) > MOST_LINES:
-        yield f"{counted(len(lines), 'op')}; those that slow down most:"
-        lines = sorted(lines, reverse=True)[:SLOWEST_SHOWN]
-    yield table(["op", "alone", "concurrent", "slowdown", "overlap"], (cells for _, cells in lines))
-
-
-def _rate(row: Row) -> str:
-    if row["status"] != "ok":
-        return str(row["status"])
-    if row["op"] == "gemm":
-        return f"{number(row['tflop_per_s'])} TFLOP/s"
-    return f"{cell(row)} {unit([row])}"
 
 
 def sets(rows: Sequence[Row]) -> Iterator[Table | str]:

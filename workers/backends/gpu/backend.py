@@ -51,7 +51,7 @@ class GpuBackend:
         if op.executor == "dma":
             return self._dma(op, addresses, resources)
         job = Job(self.gpu, op, addresses, content, resources)
-        new_stream = self.gpu.stream(op.tuning.kernel.cu_mask)
+        new_stream = self.gpu.stream(op.sharing, op.tuning.kernel.cu_mask)
         if not op.tuning.kernel.single_stream:
             return job.work(own_stream(self.gpu, job, resources.enter_context(new_stream)))
         if self._single_stream is None:
@@ -78,7 +78,7 @@ class GpuBackend:
         return resources.enter_context(self.gpu.pinned(buffer.address, buffer.size_bytes))
 
     def _dma(self, op: Transfer, addresses: Sequence[int], resources: ExitStack) -> Work:
-        stream = resources.enter_context(self.gpu.stream())
+        stream = resources.enter_context(self.gpu.stream(op.sharing))
         copy = partial(runtime.memcpyAsync, addresses[1], addresses[0])
         copy(1, runtime.memcpyDefault, stream.ptr)  # loads what the driver needs for it
         stream.synchronize()

@@ -23,7 +23,7 @@ def chase(gpu: GpuContext, op: Chase, chain: int, resources: ExitStack) -> Work:
     position = resources.enter_context(closing(GpuBuffer.allocate(gpu, 8)))
     position.poison(0)
     kernel = gpu.kernel("chase.cu", "chase")
-    stream = resources.enter_context(gpu.stream())
+    stream = resources.enter_context(gpu.stream(op.sharing))
     arguments = (np.uint64(chain), np.uint64(position.address), np.uint32(op.loads))
     # Reaches every SM in the end, and SMs far apart in a few launches.
     hop = next(n for n in count(round(sms * _GOLDEN_SECTION)) if math.gcd(n, sms) == 1)

@@ -13,12 +13,16 @@ from cupy.cuda import runtime
 
 from linkgauge.workers import kernels
 from linkgauge.workers.backends.gpu import hip
+from linkgauge.workers.backends.gpu.green import green_stream
 from linkgauge.workers.kernels.shapes import Limits
+from linkgauge.workers.tuning import Sharing
 
 NOTHING = 2**64 - 1
 """What a search kernel leaves when it finds nothing."""
 
 _PORTABLE_AND_MAPPED = 3
+_UNSHARED = Sharing()
+_HIGH_PRIORITY = -1
 _NOT_READY = 600
 _PEER_ACCESS_ALREADY_ENABLED = 704
 
@@ -50,7 +54,7 @@ class GpuContext:
         """Of the clock that its kernels read."""
         self._scratch = runtime.malloc(8)
         self._kernels: dict[tuple[str, str, tuple[str, ...]], Any] = {}
-        self._streams: list[Any] = []
+        self._streams: dict[object, list[Any]] = {}
         self._events: list[int] = []
         self._peers = {ordinal}
         self._anchor = (runtime.eventCreate(), 0)
@@ -122,17 +126,28 @@ class GpuContext:
         return int(runtime.hostAlloc(size_bytes, flags))
 
     @contextmanager
-    def stream(self, cu_mask: Sequence[int] = ()) -> Iterator[Any]:
+    def stream(self, sharing: Sharing = _UNSHARED, cu_mask: Sequence[int] = ()) -> Iterator[Any]:
         self.use()
+        if sharing.split and runtime.is_hip:
+            count, is_first_part = sharing.split
+            cu_mask = range(count) if is_first_part else range(count, self.limits.sm_count)
         if cu_mask:
             with hip.runtime().masked_stream(cu_mask) as masked:
                 yield cupy.cuda.Stream.from_external(masked)
             return
-        stream = self._streams.pop() if self._streams else cupy.cuda.Stream(non_blocking=True)
+        kept = self._streams.setdefault((sharing.has_priority, sharing.split), [])
+        stream = kept.pop() if kept else self._new_stream(sharing)
         try:
             yield stream
         finally:
-            self._streams.append(stream)
+            kept.append(stream)
+
+    def _new_stream(self, sharing: Sharing) -> Any:
+        priority = _HIGH_PRIORITY if sharing.has_priority else 0
+        if sharing.split:
+            green = green_stream(self.ordinal, *sharing.split, priority)
+            return cupy.cuda.Stream.from_external(green)
+        return cupy.cuda.Stream(non_blocking=True, priority=priority)
 
     def record(self, stream: Any) -> int:
         event: int = self._events.pop() if self._events else runtime.eventCreate()

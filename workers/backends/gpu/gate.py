@@ -2,11 +2,12 @@
 
 import ctypes
 from functools import cache
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from linkgauge.workers.backends.gpu.context import GpuContext
+from linkgauge.workers.lanes.base import sleep_until
 from linkgauge.workers.serving import WorkError
 
 
@@ -14,12 +15,13 @@ class Gate:
     """A counter in host memory that every GPU watches. A waiting stream holds a ticket."""
 
     timeout_s = 30
+    _armed: ClassVar[list["Gate"]] = []
 
     def __init__(self) -> None:
         self._address = GpuContext.allocate_signals(16)
         self._signals = (ctypes.c_uint64 * 2).from_address(self._address)
         self._signals[:] = [0, 0]
-        self._ticket = 0
+        self._ticket = self._starting_ticket = 0
 
     @staticmethod
     @cache
@@ -31,10 +33,24 @@ class Gate:
     def load(gpu: GpuContext) -> Any:
         return gpu.kernel("gate.cu", "gate")
 
-    def queue(self, gpu: GpuContext, stream: Any) -> None:
+    def queue(self, gpu: GpuContext, stream: Any, delay_s: float = 0.0) -> None:
         self._ticket += 1
-        arguments = (self._address, self._ticket, self.timeout_s * gpu.clock_hz)
+        arguments = (
+            self._address,
+            self._ticket,
+            self.timeout_s * gpu.clock_hz,
+            round(delay_s * gpu.clock_hz),
+        )
         self.load(gpu)((1,), (1,), tuple(map(np.uint64, arguments)), stream=stream)
+
+    def open_at(self, start_ns: int) -> None:
+        """The first engine to wake opens the gates of all, so that they start as one."""
+        self._starting_ticket = self._ticket
+        self._armed.append(self)
+        sleep_until(start_ns)
+        for gate in list(self._armed):
+            gate._signals[0] = max(gate._signals[0], gate._starting_ticket)
+        self._armed.remove(self)
 
     def open(self) -> None:
         """Let through every stream that is waiting."""

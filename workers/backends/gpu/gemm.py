@@ -1,5 +1,6 @@
 """A GEMM on a GPU, by the vendor's BLAS library."""
 
+import ctypes
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from functools import cached_property
@@ -11,10 +12,12 @@ from linkgauge.workers.backends.base import GEMM_TOLERANCE, Work, gemm_fault
 from linkgauge.workers.backends.gpu import hip
 from linkgauge.workers.backends.gpu.context import NOTHING, GpuContext
 from linkgauge.workers.backends.gpu.hipblas import HipBlas
+from linkgauge.workers.backends.gpu.libraries import loaded
 from linkgauge.workers.backends.gpu.memory import GpuBuffer
 from linkgauge.workers.kernels import GEMM_ELEMENTS
 from linkgauge.workers.lanes.streams import StreamLane
 from linkgauge.workers.ops import ELEMENT_BYTES, Dtype, Gemm
+from linkgauge.workers.serving import WorkError
 
 # cudaDataType and cublasComputeType_t. The 16-bit types accumulate in fp32, as in training.
 _CUBLAS_TYPES: dict[Dtype, tuple[int, int]] = {
@@ -51,7 +54,7 @@ class Blas:
             )
             return None if wrong == NOTHING else gemm_fault(op, wrong % op.m, wrong // op.m)
 
-        stream = resources.enter_context(self.gpu.stream())
+        stream = resources.enter_context(self.gpu.stream(op.sharing))
         if cupy.cuda.runtime.is_hip:
             launch = self._hipblas.product(op, a.address, b.address, c.address, stream.ptr)
         else:
@@ -68,6 +71,10 @@ class Blas:
         data_type, compute_type = _CUBLAS_TYPES[op.dtype]
         scalars = np.array([1, 0], np.float64 if op.dtype == "fp64" else np.float32)
         handle = self._cublas
+        # Or it would cut the work for all of the SMs, and need a second wave for a few tiles.
+        sms = self.gpu.limits.sm_count - op.sharing.split[0] if op.sharing.split else 0
+        if loaded("cublas").cublasSetSmCountTarget(ctypes.c_void_p(handle), sms):
+            raise WorkError(f"cuBLAS cannot plan for {sms} SMs")
 
         def launch() -> None:
             cupy.cuda.cublas.gemmEx(
