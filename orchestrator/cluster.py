@@ -47,6 +47,8 @@ class Cluster:
         self.hosts: dict[str, list[Rank]] = {}
         for rank in ranks:
             self.hosts.setdefault(rank.host, []).append(rank)
+        self.left_out: dict[int, str] = {}
+        """Ranks that take part no more, and why. Steps are made one at a time, and heed this."""
         self._listings = Counter((rank.host, gpu.uuid) for rank in ranks for gpu in rank.gpus)
 
     @property

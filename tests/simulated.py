@@ -40,6 +40,9 @@ class SimulatedDispatcher:
         replies, self._replies = self._replies, []
         return replies
 
+    def drop(self, rank):
+        pass
+
     def close(self, exit_code=0):
         pass
 
@@ -48,7 +51,7 @@ class SimulatedDispatcher:
             case m.Discover():
                 return self._inventories[rank]
             case m.Ping():
-                return m.Pong(time.monotonic_ns())
+                return m.Pong(time.monotonic_ns(), self._inventories[rank].host)
             case m.StartSampling():
                 return m.Failure("failed", "nothing to sample")
             case m.Prepare(task):

@@ -3,6 +3,7 @@
 Unless a task moves data over MPI it imports no GPU library, so no GPU can stop it from answering.
 """
 
+import socket
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -44,7 +45,7 @@ class Agent:
     def submit(self, frame: bytes) -> None:
         request: Request = decode(frame)
         if holds(request.body, Ping):
-            self._reply = encode(Pong(time.monotonic_ns()))
+            self._reply = encode(Pong(time.monotonic_ns(), socket.gethostname()))
             return
         if holds(request.body, Setup):
             self._setup = request.body

@@ -51,6 +51,7 @@ class Ping:
 @dataclass(frozen=True, slots=True)
 class Pong:
     time_ns: int
+    host: str
 
 
 # Answered by the sampler.
@@ -145,6 +146,8 @@ class Setup:
     """Another rank uses one of its GPUs too."""
     secret: bytes
     """Known only to this run. A TCP peer must prove that it has it."""
+    mpi_ranks: dict[int, int] = field(default_factory=dict)
+    """Those that differ from the run's ranks, as they do when it goes on without some nodes."""
 
 
 @sendable

@@ -66,7 +66,9 @@ class Worker:
             # NCCL refuses two ranks on one GPU, unless it takes them for two hosts.
             os.environ["NCCL_HOSTID"] = f"{socket.gethostname()}-{setup.rank}"
         backends = Backends(setup.rank, setup.gpu_ordinals)
-        self._new_context = partial(Context, backends, setup.secret, self._abandoned)
+        self._new_context = partial(
+            Context, backends, setup.secret, self._abandoned, setup.mpi_ranks
+        )
         return backends
 
     def abandon(self) -> bool:

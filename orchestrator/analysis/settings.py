@@ -91,19 +91,19 @@ def mean_of(rows: Iterable[Row], column: str) -> float | None:
     return statistics.fmean(values) if values else None
 
 
+def _job(row: Row) -> str:
+    if row["op"] == "gemm":
+        return str(row["description"])
+    what = "copy" if row["participants"] == 1 else row["collective"] or row["mode"]
+    return f"{what} {row['size_bytes']} {row['src_device']} {row['dst_device']}"
+
+
 def _setting(title: str, rows: Sequence[Row]) -> Setting:
     def worst(is_gemm: bool) -> Slowdown | None:
         own = (slowdown_of(row) for row in rows if (row["op"] == "gemm") == is_gemm)
         return max(filter(None, own), key=lambda slowdown: slowdown.mean, default=None)
 
-    jobs = sorted(
-        row["description"]
-        if row["op"] == "gemm"
-        else f"{row['src_device']} {row['dst_device']} {row['size_bytes']} {row['mode'] or ''}"
-        f"{row['collective'] or ''}"
-        for row in rows
-        if row["condition"] == "alone" and row["repeat"] == 0
-    )
+    jobs = sorted(_job(row) for row in rows if row["condition"] == "alone" and row["repeat"] == 0)
     together = (row for row in rows if row["speedup"])
     slowest = max(together, key=lambda row: row["span_seconds"], default=None)
     return Setting(title, tuple(jobs), worst(True), worst(False), slowest)

@@ -1,11 +1,25 @@
 """Chooses the pairs that a survey runs again."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from linkgauge.orchestrator.check.baselines import Comparison, comparisons
 from linkgauge.orchestrator.check.blame import Culprit, Hub, blame
-from linkgauge.orchestrator.check.links import End, Link
+from linkgauge.orchestrator.check.links import End, Link, Row, links_of
+
+
+class Retester:
+    """Takes a survey's rows step by step, and then names the pairs to run again."""
+
+    def __init__(self, pattern: str, hardware: Mapping[End, Row]) -> None:
+        self._pattern, self._hardware = pattern, hardware
+        self._links: list[Link] = []
+
+    def add(self, rows: Iterable[Row]) -> None:
+        self._links += links_of(rows, self._hardware)
+
+    def pairs(self) -> list[tuple[str, str]]:
+        return pairs_to_retest(self._pattern, self._links)
 
 
 def pairs_to_retest(pattern: str, links: Sequence[Link]) -> list[tuple[str, str]]:

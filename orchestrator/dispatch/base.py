@@ -22,6 +22,9 @@ class Dispatcher(Protocol):
     def poll(self, timeout_s: float) -> list[tuple[int, bytes | None]]:
         """The replies that came in time, by rank. None means that the rank's agent has died."""
 
+    def drop(self, rank: int) -> None:
+        """End a lost agent if that is possible, and wait for it no more."""
+
     def close(self, exit_code: int = 0) -> None:
         """End every agent, whatever it is doing. Safe without `start`.
 

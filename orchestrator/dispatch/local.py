@@ -41,6 +41,11 @@ class LocalDispatcher:
                 replies.append((key.data, None))
         return replies
 
+    def drop(self, rank: int) -> None:
+        with suppress(KeyError):
+            self._selector.unregister(self._agents[rank].channel)
+        self._agents[rank].end()
+
     def close(self, exit_code: int = 0) -> None:
         self._selector.close()
         for agent in self._agents:  # all first, so that they end side by side

@@ -142,6 +142,7 @@ class MpiDispatcher:
         self._mailbox = mailbox
         self._agent = Agent()
         self._started = False
+        self._dropped: set[int] = set()
 
     @property
     def versions(self) -> dict[str, str]:
@@ -180,6 +181,10 @@ class MpiDispatcher:
             if replies or time.monotonic() >= deadline:
                 return replies
 
+    def drop(self, rank: int) -> None:
+        """MPI cannot end one rank, so the job will end by being aborted."""
+        self._dropped.add(rank)
+
     def close(self, exit_code: int = 0) -> None:
         from mpi4py.run import set_abort_status
 
@@ -189,7 +194,7 @@ class MpiDispatcher:
         self._agent.close()
         deadline = time.monotonic() + _GOODBYE_TIMEOUT_S
         stuck = {0} if InnerWorker.abandoned else set()
-        while waiting and time.monotonic() < deadline:
+        while waiting - self._dropped and time.monotonic() < deadline:
             for rank, frame in self.poll(0.1):
                 if frame in (_GOODBYE, _STUCK):
                     waiting.discard(rank)

@@ -51,6 +51,7 @@ class RayDispatcher:
         self._cleanup = ExitStack()
         self._actors: list[Any] = []
         self._waiting: dict[Any, int] = {}
+        self._dropped: set[int] = set()
         self._gpus_by_node: dict[str, dict[str, str]] = {}
 
     @property
@@ -97,9 +98,14 @@ class RayDispatcher:
         ready, _ = self._ray.wait(waiting, num_returns=len(waiting), timeout=timeout_s)
         return [(self._waiting.pop(reference), self._reply(reference)) for reference in ready]
 
+    def drop(self, rank: int) -> None:
+        self._waiting = {key: other for key, other in self._waiting.items() if other != rank}
+        self._dropped.add(rank)
+        self._ray.kill(self._actors[rank])
+
     def close(self, exit_code: int = 0) -> None:
         with self._cleanup:
-            busy = set(self._waiting.values())
+            busy = {*self._waiting.values(), *self._dropped}
             idle = [actor for rank, actor in enumerate(self._actors) if rank not in busy]
             if closing := [actor.close.remote() for actor in idle]:
                 self._ray.wait(closing, num_returns=len(closing), timeout=_GRACE_S)

@@ -7,12 +7,13 @@ from typing import Any
 
 from linkgauge.orchestrator.dispatch.base import Dispatcher
 from linkgauge.orchestrator.errors import Stopped
-from linkgauge.workers.messages import Request
+from linkgauge.workers.messages import Failure, Request
 from linkgauge.workers.wire import decode, encode
 
 _POLL_S = 0.1
-_AGENT_GRACE_S = 30.0
-"""An agent reports a missed deadline itself. One that stays silent this much longer is lost."""
+_AGENT_GRACE_S = (3.0, 30.0)
+"""An agent reports a missed deadline itself. One that stays silent for as long again, within these
+bounds, is lost."""
 
 
 class Agents:
@@ -20,6 +21,8 @@ class Agents:
         self.dispatcher = dispatcher
         self.hosts: dict[int, str] = {}
         """For messages, once they are known."""
+        self.lost: dict[int, Failure] = {}
+        """Ranks whose agents died or fell silent. They are asked nothing more."""
         self._interrupt = interrupt
 
     def name(self, rank: int) -> str:
@@ -32,22 +35,33 @@ class Agents:
         if not requests:
             return {}
         self.check_interrupt()
-        for rank, body in requests.items():
-            self.dispatcher.send(rank, encode(Request(encode(body), timeout_s, rank in in_agent)))
-        deadline = time.monotonic() + timeout_s + _AGENT_GRACE_S
         replies: dict[int, Any] = {}
+        for rank, body in requests.items():
+            if rank in self.lost:
+                replies[rank] = self.lost[rank]
+            else:
+                request = Request(encode(body), timeout_s, rank in in_agent)
+                self.dispatcher.send(rank, encode(request))
+        least_s, most_s = _AGENT_GRACE_S
+        deadline = time.monotonic() + timeout_s + min(most_s, max(least_s, timeout_s))
         while len(replies) < len(requests):
             arrived = self.dispatcher.poll(_POLL_S)
             self.check_interrupt()
             for rank, frame in arrived:
                 if frame is None:
-                    raise Stopped(f"the agent of {self.name(rank)} died")
-                replies[rank] = decode(frame)
+                    self._lose(rank, Failure("failed", "its agent died"))
+                if rank in requests:
+                    replies[rank] = self.lost.get(rank) or decode(frame or b"")
             if not arrived and time.monotonic() > deadline:
-                rank = next(rank for rank in requests if rank not in replies)
-                phase = type(requests[rank]).__name__
-                raise Stopped(f"the agent of {self.name(rank)} did not answer {phase}")
+                for rank in requests.keys() - replies.keys():
+                    replies[rank] = self._lose(rank, Failure("timeout", "its agent fell silent"))
         return replies
+
+    def _lose(self, rank: int, failure: Failure) -> Failure:
+        if rank not in self.lost:
+            self.lost[rank] = failure
+            self.dispatcher.drop(rank)
+        return self.lost[rank]
 
     def check_interrupt(self) -> None:
         if self._interrupt.is_set():

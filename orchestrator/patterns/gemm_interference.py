@@ -14,7 +14,9 @@ from linkgauge.orchestrator.plan.fields import Model, between, one_of
 from linkgauge.workers.ops import Device, Dtype, Gemm, Op, Schedule, Transfer
 from linkgauge.workers.tuning import Sharing
 
-_DEFAULT_DURATION_S = 0.5
+_DEFAULT_DURATION_S = 1.0
+"""At its power cap an H100's clock swings by a tenth with this period, so a whole one is timed."""
+
 _LONGEST_TRAFFIC_SETTLE_S = 0.05
 _DEFAULT_BLOCKS_PER_GPU = 16
 """About what a collective library takes. Kernels that fill the GPU would only take turns."""

@@ -36,4 +36,4 @@ def _label(node: Node) -> str:
         return "{" + ",".join(f"{key}:{_label(v)}" for key, v in node.value.items()) + "}"
     if isinstance(node.value, list):
         return "[" + ",".join(map(_label, node.value)) + "]"
-    return node.value or ""
+    return "null" if node.value is None else node.value

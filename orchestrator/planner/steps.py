@@ -132,6 +132,9 @@ def _route(step: Step, base_seed: int, cluster: Cluster) -> tuple[list[RoutedOp]
         try:
             if index in step.refusals:
                 raise NoPath(step.refusals[index])
+            for device in op.devices if cluster.left_out else ():
+                if device.rank in cluster.left_out:
+                    raise NoPath(cluster.left_out[device.rank])
             # Far apart, because an op's sources take consecutive seeds.
             seed = (base_seed + index * 0x9E3779B1) % 2**32
             with_paths.append(RoutedOp(index, *route(op, cluster), seed))

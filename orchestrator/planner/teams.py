@@ -46,6 +46,8 @@ def _joins(routed: RoutedOp) -> tuple[Device, ...]:
 
 def _problem(devices: Sequence[Device], ops: Sequence[RoutedOp], cluster: Cluster) -> str | None:
     first = ops[0].op
+    if isinstance(first, Collective) and len(ops) < first.participants and cluster.left_out:
+        return f"it lacks a participant: {next(iter(cluster.left_out.values()))}"
     if isinstance(first, Collective) and (
         len(ops) != first.participants or len({routed.path for routed in ops}) > 1
     ):

@@ -36,6 +36,7 @@ class Context:
     secret: bytes
     abandoned: threading.Event
     """Set once the agent has given up on this worker. Only one that cannot be killed needs it."""
+    mpi_ranks: Mapping[int, int]
     owned: ExitStack = field(default_factory=ExitStack)
     """Closed last, once no other rank uses it."""
     borrowed: ExitStack = field(default_factory=ExitStack)
@@ -49,6 +50,9 @@ class Context:
         if make not in self._singles:
             self._singles[make] = make(self)
         return cast(T, self._singles[make])
+
+    def in_mpi(self, rank: int) -> int:
+        return self.mpi_ranks.get(rank, rank)
 
     def owns(self, device: Device) -> bool:
         return device.rank == self.backends.rank

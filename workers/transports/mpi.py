@@ -44,7 +44,7 @@ def _communicator(ranks: Sequence[int], tag: int, context: Context) -> MPI.Intra
     """Only its members take part. It blocks until all of them have."""
     world = data_communicator()
     everyone = world.Get_group()
-    group = everyone.Incl(ranks)
+    group = everyone.Incl([context.in_mpi(rank) for rank in ranks])
     communicator = world.Create_group(group, tag)
     group.Free()
     everyone.Free()
@@ -77,17 +77,18 @@ class SendAndReceive(_Pair):
 
     def connect(self, offers: Mapping[int, Any]) -> RequestLane | None:
         world, pump = data_communicator(), self._context.single(_pump)
-        src, dst = self._op.src.rank, self._op.dst.rank
+        src, dst = (self._context.in_mpi(end.rank) for end in (self._op.src, self._op.dst))
+        there, back = offers[self._op.dst.rank], offers[self._op.src.rank]
         if self._ends.destination:
             pieces = _pieces(self._ends.destination)
-            receives = self._keep(world.Recv_init(piece, src, offers[dst]) for _, piece in pieces)
-            answer = self._keep([world.Send_init(b"!", src, offers[src])])
+            receives = self._keep(world.Recv_init(piece, src, there) for _, piece in pieces)
+            answer = self._keep([world.Send_init(b"!", src, back)])
             pump.add(_answer(receives, answer))
             return None
         assert self._ends.source
-        requests = self._keep([world.Recv_init(self._answer, dst, offers[src])])
+        requests = self._keep([world.Recv_init(self._answer, dst, back)])
         pieces = _pieces(self._ends.source)
-        requests += self._keep(world.Send_init(piece, dst, offers[dst]) for _, piece in pieces)
+        requests += self._keep(world.Send_init(piece, dst, there) for _, piece in pieces)
         return RequestLane(pump, partial(_start, requests))
 
     def _keep(self, requests: Iterable[MPI.Prequest]) -> list[MPI.Prequest]:
@@ -175,8 +176,9 @@ class MpiPingPong(_Pair):
         outgoing, incoming = ends.source or ends.destination, ends.echo or ends.destination
         assert outgoing
         assert incoming
-        send = world.Send_init(_memory(outgoing), other.rank, offers[other.rank])
-        receive = world.Recv_init(_memory(incoming), other.rank, offers[own.rank])
+        peer = self._context.in_mpi(other.rank)
+        send = world.Send_init(_memory(outgoing), peer, offers[other.rank])
+        receive = world.Recv_init(_memory(incoming), peer, offers[own.rank])
         for request in (send, receive):
             self._context.borrowed.callback(request.Free)
 
