@@ -40,12 +40,12 @@ class StepRows:
 
 
 class ResultBuilder:
-    """Takes a run's steps in order."""
+    """Takes a run's steps in order. `first_index` is the `step_index` of the first."""
 
-    def __init__(self, run_id: str, cluster: Cluster) -> None:
+    def __init__(self, run_id: str, cluster: Cluster, first_index: int = 0) -> None:
         self._run_id = run_id
         self._cluster = cluster
-        self._step_index = -1
+        self._step_index = first_index - 1
 
     def build(
         self, step: PlannedStep, outcome: Outcome, samples: Sequence[HostSamples]
