@@ -3,10 +3,11 @@
 python benchmarks/sampling_cost.py
 
 One process keeps the GPU busy, so that it stays at a steady temperature. The sampler's processes
-are stopped and continued in turns of a quarter of a second, in the order on, off, off, on.
+are stopped and continued in pairs of short turns, in random order: a fixed rhythm would beat
+against that of the power cap.
 """
 
-import statistics
+import random
 import sys
 import time
 from collections.abc import Callable
@@ -22,33 +23,43 @@ from linkgauge.workers.backends.base import Work
 from linkgauge.workers.child import Child
 from linkgauge.workers.content import Content
 from linkgauge.workers.counters.catalogue import DEFAULT_GROUPS
-from linkgauge.workers.lanes.base import Recording
+from linkgauge.workers.lanes.base import Engine, Recording
 from linkgauge.workers.ops import Device, Gemm, Schedule, Transfer
 from linkgauge.workers.wire import decode, encode
 
 RATE_HZ = 50.0
-TURN_S = 0.25
+TURN_S = 0.06
 G0, C0 = Device(0, "G", 0), Device(0, "C", 0)
 
 
-def mean_seconds(work: Work, duration_s: float) -> float:
+def keep_busy(work: Work, duration_s: float) -> tuple[Engine, Recording]:
     recording = Recording(Schedule(0, 1, duration_s), background=False)
     engine = work.lane.engine([(work.lane, recording)])
     engine.start(time.monotonic_ns())
-    engine.wait(background=True)
-    return statistics.fmean(recording.timing().seconds)
+    return engine, recording
 
 
-def cost(name: str, work: Work, cycles: int, switch: Callable[[bool], None]) -> bool:
-    mean_seconds(work, 1.0)
-    changes = []
-    for _ in range(cycles):
-        seconds = {True: 0.0, False: 0.0}
-        for is_on in (True, False, False, True):
+def cost(name: str, work: Work, pairs: int, switch: Callable[[bool], None]) -> bool:
+    engine, recording = keep_busy(work, 3600.0)
+    time.sleep(1.0)
+    generator = random.Random(0)
+    turns = []
+    for _ in range(pairs):
+        for is_on in generator.sample([True, False], 2):
             switch(is_on)
-            seconds[is_on] += mean_seconds(work, TURN_S)
-        changes.append(100 * (seconds[False] / seconds[True] - 1))
-    change, error = statistics.fmean(changes), statistics.stdev(changes) / cycles**0.5
+            before_ns = time.monotonic_ns()
+            time.sleep(TURN_S)
+            turns.append((is_on, before_ns, time.monotonic_ns()))
+    switch(True)
+    recording.stop()
+    engine.wait(background=True)
+    timing = recording.timing()
+    starts_ns, seconds = np.array(timing.starts_ns), np.array(timing.seconds)
+    means: dict[bool, list[float]] = {True: [], False: []}
+    for is_on, begin_ns, end_ns in turns:
+        means[is_on].append(seconds[(starts_ns >= begin_ns) & (starts_ns < end_ns)].mean())
+    changes = 100 * np.log(np.array(means[False]) / np.array(means[True]))
+    change, error = changes.mean(), changes.std(ddof=1) / pairs**0.5
     return report(f"{name}: {change:+.3f}% +- {error:.3f}", abs(change), "%", most=0.5)
 
 
@@ -78,12 +89,12 @@ def main(resources: ExitStack) -> bool:
         return backends[G0].transfer(op, [source], [destination], content, resources)
 
     gemm = backends[G0].gemm(Gemm(G0, 8192, 8192, 8192, "bf16"), 1, resources)
-    met = cost("kernel copy", copy(Transfer((G0,), "kernel", G0, (G0,), 1 << 30)), 4, switch)
-    met &= cost("DMA from the host", copy(Transfer((C0,), "dma", G0, (G0,), 1 << 28)), 4, switch)
-    met &= cost("bf16 GEMM", gemm, 16, switch)
+    met = cost("kernel copy", copy(Transfer((G0,), "kernel", G0, (G0,), 1 << 30)), 10, switch)
+    met &= cost("DMA from the host", copy(Transfer((C0,), "dma", G0, (G0,), 1 << 26)), 80, switch)
+    met &= cost("bf16 GEMM", gemm, 180, switch)
     ask(m.Collect())
     before = time.monotonic()
-    mean_seconds(gemm, 4.0)
+    keep_busy(gemm, 3.0)[0].wait(background=True)
     blocks, seconds = ask(m.Collect()).blocks, time.monotonic() - before
     for block in blocks:
         if block.series[0].metric in ("pcie_tx_bytes", "cpu_busy"):

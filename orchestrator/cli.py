@@ -124,7 +124,7 @@ def _catch_signals() -> threading.Event:
         elif number == signal.SIGINT and time.monotonic() - first_s > _PATIENCE_S:
             raise KeyboardInterrupt  # it is stuck in a library, and the user insists
 
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
             signal.signal(number, on_signal)
     return interrupt
@@ -149,7 +149,7 @@ def main() -> None:
       0  all is well
       1  it ran to the end, but an op or a check failed, or nothing was measured
       2  bad input; nothing ran
-      3  stopped early; finished steps are kept
+      3  stopped early; finished steps are kept, and --resume goes on
     """
 
 
@@ -163,6 +163,8 @@ def main() -> None:
     default="auto",
     help="Where ranks run. auto is mpi under mpiexec or srun, and otherwise local.",
 )
+@click.option("--resume", is_flag=True, help="Run only the steps that the run in DIR lacks.")
+@click.option("--dead", multiple=True, metavar="HOSTS", help="Record these hosts as dead.")
 def run(
     source: str,
     ranks: int | None,
@@ -171,10 +173,14 @@ def run(
     letter_u: str | None,
     output: Path | None,
     dispatch: str,
+    resume: bool,
+    dead: tuple[str, ...],
 ) -> None:
     """Run PLAN: a YAML file, a TransferBench .cfg, or a built-in plan such as quick."""
     from linkgauge.orchestrator.dispatch import open_dispatcher
 
+    if resume and output is None:
+        raise click.UsageError("--resume needs the run's directory: give -o DIR.")
     interrupt = _catch_signals()
     dispatcher = open_dispatcher(dispatch)
     if dispatcher is None:
@@ -184,7 +190,9 @@ def run(
         from linkgauge.orchestrator import commands
 
         settings = _with_letter_u(settings, letter_u)
-        code = commands.run(source, settings, dispatcher, output, ranks, gpus, interrupt)
+        code = commands.run(
+            source, settings, dispatcher, output, ranks, gpus, resume, dead, interrupt
+        )
     except LinkgaugeError as error:
         code = error.exit_code
         raise

@@ -10,6 +10,8 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
+
 from linkgauge.orchestrator import roster, slurm
 from linkgauge.orchestrator.check import verdict as verdicts
 from linkgauge.orchestrator.dispatch.base import Dispatcher
@@ -19,7 +21,7 @@ from linkgauge.orchestrator.driver.agents import Agents
 from linkgauge.orchestrator.driver.clock import Clock
 from linkgauge.orchestrator.driver.sampling import Samplers
 from linkgauge.orchestrator.driver.startup import discover
-from linkgauge.orchestrator.errors import Stopped
+from linkgauge.orchestrator.errors import InputError, Stopped
 from linkgauge.orchestrator.plan.loader import load_plan
 from linkgauge.orchestrator.plan.model import Counters
 from linkgauge.orchestrator.planner.outline import outline
@@ -46,12 +48,15 @@ def run(
     directory: Path | None,
     ranks: int | None,
     gpus: Gpus,
+    resume: bool,
+    dead: Sequence[str],
     interrupt: threading.Event,
 ) -> int:
     plan = load_plan(source, settings)
     if dispatcher.name == LocalDispatcher.name:
         ranks = ranks or plan.local_ranks
-    options = loop.Options(directory or default_directory(plan.name), ranks, gpus)
+    directory = directory or default_directory(plan.name)
+    options = loop.Options(directory, ranks, gpus, resume, _hosts(dead))
     progress = ProgressView(console(stderr=True))
     try:
         with closing(progress):
@@ -61,6 +66,13 @@ def run(
             print_summary(open_run(options.directory), console())
         raise
     return _conclude(open_run(options.directory))
+
+
+def _hosts(lists: Sequence[str]) -> tuple[str, ...]:
+    try:
+        return tuple(host for text in lists for host in NodeSet(text, resolver=RESOLVER_NOGROUP))
+    except NodeSetException as error:
+        raise InputError(f"--dead takes a host list, such as node[3,7-9]: {error}") from None
 
 
 def _conclude(finished: Run) -> int:

@@ -21,6 +21,10 @@ class Stopped(LinkgaugeError):
     exit_code = 3
 
 
+class Hopeless(Stopped):
+    """Starting it again at once would not help."""
+
+
 @dataclass(frozen=True, order=True)
 class Place:
     """A position in a file, counted from 1."""

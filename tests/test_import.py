@@ -264,7 +264,10 @@ def test_an_import_that_crashed_is_finished_by_the_next(add, run, monkeypatch, w
 
 
 def test_a_run_is_refused_while_it_is_written_and_keeps_its_files_after(add, run):
-    with closing(RunWriter(run, describe_without_plan("sample", "x"))) as writer:
+    with (
+        closing(LockedDirectory(run)) as locked,
+        closing(RunWriter(locked, describe_without_plan("sample", "x"))) as writer,
+    ):
         writer.add("counters", read_export(DATA / "pcie.csv")[0])
         assert "still being written" in add(H200, code=2)
     before = {path: path.read_bytes() for path in run.glob("*/*")}
@@ -274,9 +277,9 @@ def test_a_run_is_refused_while_it_is_written_and_keeps_its_files_after(add, run
     assert (len(counters(run)), set(added.host), set(added.device)) == (21 + 8, {"node7"}, {"R0G1"})
 
 
-def test_a_run_cannot_start_where_an_import_is_writing(run):
+def test_a_directory_has_one_writer_at_a_time(run):
     with closing(LockedDirectory(run)), pytest.raises(InputError, match="still being written"):
-        RunWriter(run, {})
+        LockedDirectory(run)
 
 
 def test_a_file_system_without_locks_will_do(add, run, monkeypatch):

@@ -72,7 +72,7 @@ def test_every_collective_is_verified_over_mpi(run_plan):
 @pytest.mark.parametrize("kind", COLLECTIVES)
 def test_a_collectives_check_accepts_numpys_answer_and_no_other(kind):
     (step,) = steps_of(f"{{pattern: collective, collective: {kind}, size: 600}}", described(3, 0))
-    contexts = [Context(Backends(rank, ()), b"", threading.Event()) for rank in range(3)]
+    contexts = [Context(Backends(rank, ()), b"", threading.Event(), {}) for rank in range(3)]
     ends = [CollectiveEnds(*pair) for pair in zip(step.ops, contexts, strict=True)]
     sent = np.array([end.sent.data.view(np.float32) for end in ends])
     answers = {

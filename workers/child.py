@@ -68,6 +68,6 @@ def join_parent() -> Channel:
     descriptor, parent = map(int, sys.argv[1:3])
     die_with(parent)
     # Slurm signals every process of a job. Only the driver may decide what that means.
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2):
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2):
         signal.signal(number, signal.SIG_IGN)
     return Channel(socket.socket(fileno=descriptor))

@@ -11,6 +11,11 @@ from linkgauge.workers.transports.base import Context
 
 _PACING_ITERATIONS = 3
 
+# Single launches rest in between. Otherwise those of a GEMM alone would follow each other closely
+# enough to reach the power cap, and seem slower than a GEMM with company.
+_REST_SHARE = 4
+_LONGEST_REST_S = 0.05
+
 
 class Execution:
     """Creating one is the prepare phase."""
@@ -21,6 +26,7 @@ class Execution:
         self._parts = [(routed, part_for(routed, context)) for routed in task.ops]
         self._recordings: list[tuple[RoutedOp, Recording]] = []
         self._engines: list[Engine] = []
+        self._last_go_s = 0.0
 
     def offers(self) -> dict[int, Any]:
         return {routed.meeting: offer for routed, part in self._parts if (offer := part.offer())}
@@ -55,6 +61,7 @@ class Execution:
             engine.start(go.start_ns)
         for engine in self._engines:
             engine.wait(background=False)
+        self._last_go_s = max(0, time.monotonic_ns() - go.start_ns) / 1e9
         return self._timings(background=False)
 
     def abandon(self) -> None:
@@ -80,6 +87,8 @@ class Execution:
             poison()
         for _, recording in self._recordings:
             recording.reset(again.schedule)
+        if not again.schedule.verify_each:
+            time.sleep(min(_LONGEST_REST_S, _REST_SHARE * self._last_go_s))
         return faults
 
     def verify(self) -> dict[int, str]:

@@ -14,6 +14,7 @@ Row = dict[str, Any]
 _TAKING_TURNS = 1.1
 """Two jobs that take turns get shares of their own rates that add up to 1."""
 
+_BEYOND_IDEAL = 0.97
 _LEAST_IDEAL_SPEEDUP = 1.02
 
 # Student's t for a two-sided 95% interval, by degrees of freedom. Those between take the larger.
@@ -105,6 +106,9 @@ def _add_speedups(rows: Sequence[Row]) -> None:
     for row in rows:
         gemm_s, traffic_s = (isolated.get((side, row["src_host"])) for side in (True, False))
         if row["condition"] == "together" and gemm_s and traffic_s and row["span_seconds"]:
+            if row["span_seconds"] < _BEYOND_IDEAL * max(gemm_s, traffic_s):
+                row["reason"] = "no speed-up, because both took less than one of them did alone"
+                continue
             row["speedup"] = (gemm_s + traffic_s) / row["span_seconds"]
             row["ideal_speedup"] = (gemm_s + traffic_s) / max(gemm_s, traffic_s)
             if row["ideal_speedup"] >= _LEAST_IDEAL_SPEEDUP:  # or noise would be all of it

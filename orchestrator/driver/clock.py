@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from linkgauge.orchestrator.cluster import Cluster
 from linkgauge.orchestrator.driver.agents import Agents
-from linkgauge.workers.messages import Ping
+from linkgauge.workers.messages import Failure, Ping
 
 _PINGS = 12
-_PING_TIMEOUT_S = 30.0
+_PING_TIMEOUT_S = 10.0
 _RESYNC_S = 20.0
 """Two crystals drift apart by tens of microseconds each second."""
 
@@ -34,7 +34,8 @@ class Clock:
         return time.monotonic_ns() + self._own.ns
 
     def offset_ns(self, rank: int) -> int:
-        return self.offsets[self._cluster.ranks[rank].host].ns
+        """A host that has never answered has none, and will be asked nothing more."""
+        return self.offsets.get(self._cluster.ranks[rank].host, self._own).ns
 
     def keep_synced(self) -> None:
         if time.monotonic() - self._synced > _RESYNC_S:
@@ -43,15 +44,19 @@ class Clock:
     def _sync(self) -> None:
         """A host read its clock between our send and our receive, so the bound is half the trip."""
         best = {socket.gethostname(): self._own}
-        remote = {
-            ranks[0].index: host for host, ranks in self._cluster.hosts.items() if host not in best
+        present = (rank for rank in self._cluster.ranks if rank.index not in self._cluster.left_out)
+        firsts = {
+            rank.host: rank.index for rank in reversed(list(present)) if rank.host not in best
         }
+        remote = {rank: host for host, rank in firsts.items()}
         for _ in range(_PINGS if remote else 0):
             before_ns = self.now_ns()
             pongs = self._agents.ask(dict.fromkeys(remote, Ping()), _PING_TIMEOUT_S)
             error_ns = (self.now_ns() - before_ns + 1) // 2
             for rank, host in remote.items():
+                if isinstance(pongs[rank], Failure):
+                    continue
                 if host not in best or error_ns < best[host].error_ns:
                     best[host] = Offset(before_ns + error_ns - pongs[rank].time_ns, error_ns)
-        self.offsets = {host: best[host] for host in self._cluster.hosts}
+        self.offsets |= {host: best[host] for host in self._cluster.hosts if host in best}
         self._synced = time.monotonic()

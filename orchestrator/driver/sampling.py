@@ -36,7 +36,9 @@ class Samplers:
         self._collected_ns = 0
         self.sources: dict[str, m.Sampling] = {}
         """What each host reads."""
-        self._ranks = [ranks[0].index for ranks in cluster.hosts.values() if counters.groups]
+        present = [rank for rank in cluster.ranks if rank.index not in cluster.left_out]
+        firsts = {rank.host: rank.index for rank in reversed(present) if counters.groups}
+        self._ranks = sorted(firsts.values())
         requests = {
             rank: m.StartSampling(counters.rate, counters.chosen_groups, _gpus(cluster, rank))
             for rank in self._ranks
@@ -86,7 +88,8 @@ class Samplers:
         replies = self._agents.ask(requests, timeout_s)
         for rank, reply in list(replies.items()):
             if isinstance(reply, m.Failure):
-                self._warn(f"{self._agents.hosts[rank]}: no more counters: {reply.cause}.")
+                if rank not in self._agents.lost:  # which is told once, elsewhere
+                    self._warn(f"{self._agents.hosts[rank]}: no more counters: {reply.cause}.")
                 self._ranks.remove(rank)
                 del replies[rank]
         return replies

@@ -124,8 +124,8 @@ class GemmInterference(Params):
                 yield replace(each, study=Study(repeat))
         if traffic and self.launches:
             once = Schedule(self.warmups, self.launches, one_by_one=True)
+            yield step("isolated", once, traffic)  # first, since it lets a GPU off its power cap
             yield step("isolated", once, gemms)
-            yield step("isolated", once, traffic)
             yield step("together", once, sharing_gemms, sharing_traffic)
 
     def _shared(self, ops: Sequence[OpT], side: _Side) -> list[OpT]:

@@ -12,9 +12,10 @@ from linkgauge.orchestrator.plan.model import Counters
 from linkgauge.orchestrator.sample import command
 from linkgauge.orchestrator.sample.recorder import Recorder
 from linkgauge.orchestrator.sample.signals import HeldSignals
+from linkgauge.orchestrator.store.files import LockedDirectory
 from linkgauge.orchestrator.store.manifest import describe_without_plan
 from linkgauge.orchestrator.store.redaction import redact
-from linkgauge.orchestrator.store.writer import RunWriter
+from linkgauge.orchestrator.store.writer import RunWriter, check_free
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,11 @@ def sample(
     manifest = describe_without_plan("sample", Path(shown[0]).name)
     manifest["plan"]["counters"] = counters.model_dump()
     manifest |= {"command": shown, "command_start_ns": None, "command_end_ns": None}
-    with closing(Recorder(RunWriter(directory, manifest), counters, warn)) as recorder:
+    check_free(directory)
+    with (
+        closing(LockedDirectory(directory)) as locked,
+        closing(Recorder(RunWriter(locked, manifest), counters, warn)) as recorder,
+    ):
         recorder.start(signals.pending)
         if number := signals.pending():
             manifest["stopped_because"] = "interrupted before the command started"

@@ -3,8 +3,9 @@
 import fcntl
 import json
 import os
-from collections.abc import Callable
-from contextlib import suppress
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO
@@ -12,9 +13,12 @@ from typing import BinaryIO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from linkgauge.orchestrator.errors import InputError, Stopped
+from linkgauge.orchestrator.errors import Hopeless, InputError
 from linkgauge.orchestrator.store.manifest import Manifest
 from linkgauge.orchestrator.store.schema import MANIFEST
+
+HEARTBEAT = ".alive"
+_HEARTBEAT_S = 2.0
 
 
 def unusable(directory: Path, error: OSError) -> InputError:
@@ -51,9 +55,32 @@ class LockedDirectory:
         path = self.path / dataset / f"part-{name}.parquet"
         self._publish(path, partial(pq.write_table, table, compression="zstd"))
 
+    def write_bytes(self, name: str, data: bytes) -> None:
+        self._publish(self.path / name, lambda file: file.write(data))
+
+    @contextmanager
+    def heartbeat(self) -> Iterator[None]:
+        """Touches a file now and then, by which a batch job knows that the driver is alive."""
+        path, ended = self.path / HEARTBEAT, threading.Event()
+
+        def beat() -> None:
+            while not ended.is_set():
+                with suppress(OSError):
+                    path.touch()
+                ended.wait(_HEARTBEAT_S)
+
+        thread = threading.Thread(target=beat, daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            ended.set()
+            thread.join()
+            with suppress(OSError):
+                path.unlink()
+
     def write_manifest(self, manifest: Manifest) -> None:
-        text = json.dumps(manifest, indent=1).encode()
-        self._publish(self.path / MANIFEST, lambda file: file.write(text))
+        self.write_bytes(MANIFEST, json.dumps(manifest, indent=1).encode())
 
     def _publish(self, path: Path, write: Callable[[BinaryIO], object]) -> None:
         # Outside the datasets, where no reader's idea of a hidden file matters.
@@ -67,7 +94,7 @@ class LockedDirectory:
         except OSError as error:
             with suppress(OSError):
                 temporary.unlink()
-            raise Stopped(f"cannot write {path}: {error.strerror or error}") from None
+            raise Hopeless(f"cannot write {path}: {error.strerror or error}") from None
         with suppress(OSError):  # some file systems cannot sync a directory
             descriptor = os.open(path.parent, os.O_RDONLY)
             try:

@@ -11,6 +11,7 @@ from datetime import datetime, timezone
 from typing import Any, Literal
 
 from linkgauge import __version__
+from linkgauge.orchestrator.plan.model import Plan
 from linkgauge.orchestrator.planner.outline import Outline
 from linkgauge.orchestrator.store.schema import FORMAT_VERSION
 
@@ -72,27 +73,38 @@ def describe_without_plan(kind: Literal["sample", "import"], name: str) -> Manif
     }
 
 
+def describe_plan(plan: Plan) -> Manifest:
+    return {
+        "name": plan.name,
+        "text": plan.text,
+        "overrides": plan.overrides,
+        "counters": plan.counters.model_dump(),
+        "tests": [
+            {
+                "name": test.name,
+                "pattern": test.pattern,
+                "sweep": test.sweep,
+                "params": json.loads(test.params_json),
+            }
+            for test in plan.tests
+        ],
+    }
+
+
+def resumed(manifest: Manifest) -> Manifest:
+    ending = ("ended", "stopped_because", "may_resume")
+    kept = {key: value for key, value in manifest.items() if key not in ending}
+    entry = {"time": now(), "after": manifest.get("stopped_because"), **_surroundings()}
+    return kept | {"status": "running", "resumed": [*manifest.get("resumed", ()), entry]}
+
+
 def describe(outline: Outline, dispatcher: str, versions: Mapping[str, str]) -> Manifest:
-    plan = outline.plan
     return {
         **_common("run"),
         "steps": outline.steps,
         "dispatcher": dispatcher,
-        "plan": {
-            "name": plan.name,
-            "text": plan.text,
-            "overrides": plan.overrides,
-            "counters": plan.counters.model_dump(),
-            "tests": [
-                {
-                    "name": test.name,
-                    "pattern": test.pattern,
-                    "sweep": test.sweep,
-                    "params": json.loads(test.params_json),
-                }
-                for test in plan.tests
-            ],
-        },
+        "plan": describe_plan(outline.plan),
+        "left_out": [],
         "roster": [
             {"rank": rank.index, "host": rank.host, "gpus": [gpu.uuid for gpu in rank.gpus]}
             for rank in outline.cluster.ranks
@@ -112,6 +124,8 @@ def describe(outline: Outline, dispatcher: str, versions: Mapping[str, str]) -> 
 
 def add_hosts(manifest: Manifest, clocks: Mapping[str, Any], counters: Mapping[str, Any]) -> None:
     for host, entry in manifest["hosts"].items():
+        if host not in clocks:  # it is left out
+            continue
         entry["clock_offset_ns"] = clocks[host].ns
         entry["clock_error_ns"] = clocks[host].error_ns
         entry["counters"] = asdict(counters[host]) if host in counters else None

@@ -5,7 +5,7 @@ import os
 import re
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import closing
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +13,10 @@ import numpy as np
 import pyarrow as pa
 
 from linkgauge.orchestrator.analysis.outcome import Intervals
-from linkgauge.orchestrator.errors import InputError
+from linkgauge.orchestrator.errors import Hopeless, InputError
 from linkgauge.orchestrator.store.files import LockedDirectory, unusable
 from linkgauge.orchestrator.store.manifest import Manifest, now
+from linkgauge.orchestrator.store.resuming import clear_unfinished
 from linkgauge.orchestrator.store.schema import MANIFEST, SCHEMAS
 
 # A crash loses at most a tenth of the run so far, and a long run still makes few files.
@@ -41,12 +42,12 @@ def check_free(directory: Path) -> None:
         what = "a run" if MANIFEST in taken else f'"{taken[0]}"'
         raise InputError(
             f"{directory} already holds {what}, which is never overwritten. "
-            "Give -o another directory."
+            f"Give -o another directory{', or go on with --resume' if MANIFEST in taken else ''}."
         )
 
 
 class RunWriter:
-    def __init__(self, directory: Path, manifest: Manifest) -> None:
+    def __init__(self, directory: LockedDirectory, manifest: Manifest, is_new: bool = True) -> None:
         self.manifest = manifest
         self._tables: dict[str, list[pa.Table]] = {name: [] for name in SCHEMAS}
         self._results: list[Mapping[str, Any]] = []
@@ -55,16 +56,14 @@ class RunWriter:
         self._part = 0
         self._saved_manifest = ""
         self._opened = self._flushed = time.monotonic()
-        check_free(directory)
-        self._directory = LockedDirectory(directory)
-        try:
-            self._create(directory)
-        except BaseException:
-            self._directory.close()
-            raise
+        self._directory = directory
+        if is_new:
+            self._create(directory.path)
+        else:
+            self._part = clear_unfinished(directory)
 
     def _create(self, directory: Path) -> None:
-        check_free(directory)  # again, now that nobody else can write
+        check_free(directory)
         try:
             for name in SCHEMAS:  # without locks, one of two runs that race fails here
                 (directory / name).mkdir()
@@ -119,8 +118,18 @@ class RunWriter:
         if self.manifest["status"] == "running":
             self.manifest["status"] = "stopped"
         self.manifest["ended"] = now()
-        with closing(self._directory):
+        try:
             self.flush()
+        except Hopeless as error:
+            if self.manifest["status"] == "complete":
+                self.manifest |= {
+                    "status": "stopped",
+                    "stopped_because": str(error),
+                    "may_resume": False,
+                }
+            with suppress(Hopeless):  # it is small, and may still fit
+                self._directory.write_manifest(self.manifest)
+            raise
 
 
 def _iteration_rows(ops: Sequence[tuple[str, int, Intervals]]) -> pa.Table:

@@ -50,7 +50,7 @@ class Printer:
             self._warned.add(text)
             self._output.complain(f"warning: {text}")
 
-    def run_started(self, outline: Outline, dispatcher: str, directory: Path) -> None:
+    def run_started(self, outline: Outline, dispatcher: str, directory: Path, done: int) -> None:
         self.print_until_next_test()
 
     def step_started(self, step: PlannedStep) -> None:

@@ -58,13 +58,14 @@ class ProgressView:
     def warn(self, text: str) -> None:
         say(self._out, f"warning: {text}", "yellow")
 
-    def run_started(self, outline: Outline, dispatcher: str, directory: Path) -> None:
+    def run_started(self, outline: Outline, dispatcher: str, directory: Path, done: int) -> None:
         self.started = True
-        self._steps = outline.steps
-        self._time_left = TimeLeft(outline.estimated_s, outline.steps)
+        self._steps, self._done = outline.steps, done
+        left = max(0, outline.steps - done)
+        self._time_left = TimeLeft(outline.estimated_s * left / max(1, outline.steps), left)
         say(
             self._out,
-            f"Running {outline.plan.name}: {counted(outline.steps, 'step')}, "
+            f"{'Resuming' if done else 'Running'} {outline.plan.name}: {counted(left, 'step')}, "
             f"{describe_cluster(outline.cluster)} ({dispatcher}), into {directory}",
         )
         if self._out.is_terminal and not self._out.is_dumb_terminal:
@@ -78,7 +79,7 @@ class ProgressView:
                 transient=True,
                 refresh_per_second=2,
             )
-            total = outline.estimated_s or 1.0
+            total = self._time_left.total_s or 1.0
             self._bar = (bar, bar.add_task("", total=total, count="", time_left=self._time_left))
             bar.start()
 

@@ -1,0 +1,182 @@
+"""Runs a plan's steps on ranks that are ready, from the start or from where a run stopped."""
+
+import math
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Protocol
+
+from linkgauge.orchestrator.analysis.outcome import Outcome
+from linkgauge.orchestrator.analysis.results import ResultBuilder, StepRows
+from linkgauge.orchestrator.analysis.samples import HostSamples, StepWindow, counter_rows
+from linkgauge.orchestrator.analysis.study import conclude
+from linkgauge.orchestrator.check.links import by_end
+from linkgauge.orchestrator.check.retest import Retester
+from linkgauge.orchestrator.driver.clock import Clock
+from linkgauge.orchestrator.driver.health import Health
+from linkgauge.orchestrator.driver.phases import StepRunner
+from linkgauge.orchestrator.driver.sampling import Samplers
+from linkgauge.orchestrator.driver.search import run_best
+from linkgauge.orchestrator.driver.startup import Crew
+from linkgauge.orchestrator.errors import Stopped
+from linkgauge.orchestrator.patterns.fabric import InRounds
+from linkgauge.orchestrator.plan.model import Test
+from linkgauge.orchestrator.planner.outline import Outline
+from linkgauge.orchestrator.planner.steps import PlannedStep, plan_retests, plan_tests
+from linkgauge.orchestrator.store import manifest
+from linkgauge.orchestrator.store.devices import device_rows
+from linkgauge.orchestrator.store.reader import Run
+from linkgauge.orchestrator.store.resuming import Progress, rows_of_test
+from linkgauge.orchestrator.store.writer import RunWriter
+
+
+class Listener(Protocol):
+    def warn(self, text: str) -> None: ...
+
+    def run_started(self, outline: Outline, dispatcher: str, directory: Path, done: int) -> None:
+        """`done` steps were run before it was resumed."""
+
+    def step_started(self, step: PlannedStep) -> None: ...
+
+    def step_finished(self, step: PlannedStep, rows: StepRows) -> None: ...
+
+
+class Session:
+    def __init__(
+        self,
+        fitted: Outline,
+        crew: Crew,
+        health: Health,
+        writer: RunWriter,
+        listener: Listener,
+        warn: Callable[[str], None],
+    ) -> None:
+        self._plan, self._cluster = fitted.plan, fitted.cluster
+        self._crew, self._health = crew, health
+        self._writer, self._listener, self._warn = writer, listener, warn
+        self._unstored: list[tuple[PlannedStep, StepRows]] = []
+        self._replace_workers(range(len(self._cluster.ranks)))
+        self._clock = Clock(crew.agents, self._cluster)
+        self._runner = StepRunner(crew.agents, self._clock, self._cluster)
+        self._samplers = Samplers(
+            crew.agents, self._cluster, self._clock, self._plan.counters, warn
+        )
+        self._hardware = by_end(device_rows(self._cluster).to_pylist())
+        manifest.add_hosts(writer.manifest, self._clock.offsets, self._samplers.sources)
+        writer.flush()
+
+    def run(self, progress: Progress, earlier: Run | None) -> None:
+        run_id = self._writer.manifest["run_id"]
+        self._builder = ResultBuilder(run_id, self._cluster, progress.next_step_index)
+        for test, steps in plan_tests(self._plan.tests, self._cluster):
+            if test.index > progress.test_index:
+                self._run_test(test, steps, frozenset(), None)
+            elif test.index == progress.test_index:
+                self._run_test(test, steps, progress.step_ids, earlier)
+        self._add_samples(self._samplers.collect())
+        self._writer.manifest["status"] = "complete"
+
+    def _run_test(
+        self, test: Test, steps: Iterator[PlannedStep], done: frozenset[str], earlier: Run | None
+    ) -> None:
+        retester = None
+        if isinstance(test.params, InRounds) and test.params.retests:
+            retester = Retester(test.pattern, self._hardware)
+            for stored in rows_of_test(earlier, test.index) if earlier else ():
+                retester.add(stored)
+        deadline = time.monotonic() + (test.params.time_limit or math.inf)
+        step = None
+        for step in steps:
+            if step.step_id in done:
+                continue
+            step, outcome, rows = self._run_step(step)
+            if retester:
+                retester.add(rows.results)
+            self._health.investigate(step, outcome, lambda retest: self._run_step(retest)[1])
+            if time.monotonic() > deadline and not self._unstored:
+                self._warn(f"{test.title} reached its time_limit, and any later steps were left.")
+                break
+        if step and retester and (pairs := retester.pairs()):
+            for retest in plan_retests(test, pairs, step.step_id, self._cluster):
+                if retest.step_id not in done and retest.ops:
+                    self._run_step(retest)
+
+    def _run_step(self, step: PlannedStep) -> tuple[PlannedStep, Outcome, StepRows]:
+        """Returns the step as it ran, since a search settles its blocks."""
+        samplers = self._samplers
+        self._writer.flush_if_due(step.estimated_s)
+        self._listener.step_started(step)
+        self._clock.keep_synced()
+        start_ns = self._clock.now_ns()
+        if step.searches:
+            step, outcome = run_best(step, self._cluster, self._runner.run)
+        else:
+            outcome = self._runner.run(step)
+        samples: list[HostSamples] = []
+        try:
+            whole = StepWindow(step.step_id, start_ns, self._clock.now_ns())
+            # Once is enough for a study.
+            is_profiled = samplers.profiles and not (step.study and step.study.repeat != 0)
+            timed = _timed_window(step, outcome) if is_profiled else None
+            samples = samplers.after_step(whole, timed)
+        finally:  # the step is done, and is kept even if the run stops here
+            rows = self._builder.build(step, outcome, samples)
+            self._add_samples(samples)
+            self._store(step, rows)
+        self._listener.step_finished(step, rows)
+        self._replace_workers(outcome.failures)
+        if timed:
+            self._repeat_for_counters(step)
+        return step, outcome, rows
+
+    def _store(self, step: PlannedStep, rows: StepRows) -> None:
+        """A study's rows depend on each other, so they land together once it has ended."""
+        self._unstored.append((step, rows))
+        if self._unstored[0][0].study:
+            if not (step.study and step.study.is_last):
+                return
+            conclude(
+                [(each, own.results) for each, own in self._unstored if each.study], self._cluster
+            )
+        for _, own in self._unstored:
+            self._writer.add_step(own.results, own.iterations)
+        self._unstored.clear()
+
+    def _replace_workers(self, ranks: Iterable[int]) -> None:
+        """Then leaves out the nodes that cannot go on."""
+        agents, left_out = self._crew.agents, self._cluster.left_out
+        for rank, failure in self._crew.set_up(r for r in ranks if r not in agents.lost).items():
+            if rank not in agents.lost:
+                self._health.condemn(rank, f"a worker cannot open its devices: {failure.cause}")
+        if lost := [rank for rank in agents.lost if rank not in left_out]:
+            for rank in lost:
+                self._health.condemn(rank, agents.lost[rank].cause)
+            self._writer.flush()
+        self._health.check_enough_left()
+        if lost and self._cluster.mpi:
+            raise Stopped(f"{agents.name(lost[0])} is lost, and MPI cannot go on without it")
+
+    def _repeat_for_counters(self, step: PlannedStep) -> None:
+        """The other passes of the profiler. They leave counters, and no results."""
+        samplers = self._samplers
+        for number in range(1, samplers.passes):
+            outcome = self._runner.run(step)
+            timed = _timed_window(step, outcome)
+            next_pass = (number + 1) % samplers.passes if timed else 0
+            self._add_samples(samplers.collect(timed, next_pass))
+            self._replace_workers(outcome.failures)
+            if not timed:
+                self._warn(f"{step.test.title} failed when it was repeated for the l2 counters.")
+                return
+
+    def _add_samples(self, samples: Sequence[HostSamples]) -> None:
+        for host_samples in samples:
+            self._writer.add("counters", counter_rows(host_samples))
+
+
+def _timed_window(step: PlannedStep, outcome: Outcome) -> StepWindow | None:
+    if outcome.failures or outcome.faults or not step.ops:
+        return None
+    measured = [outcome.intervals[r.index] for r in step.ops if not r.op.background]
+    start_ns = min(intervals.start_ns for intervals in measured)
+    return StepWindow(step.step_id, start_ns, max(intervals.end_ns for intervals in measured))

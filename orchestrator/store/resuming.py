@@ -1,0 +1,122 @@
+"""What a stopped run has done, and the clearing of what it had only begun."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import groupby
+from operator import itemgetter
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from linkgauge.orchestrator.cluster import Cluster, Rank
+from linkgauge.orchestrator.errors import InputError
+from linkgauge.orchestrator.store.files import LockedDirectory
+from linkgauge.orchestrator.store.reader import Run
+from linkgauge.orchestrator.store.schema import MANIFEST, SCHEMAS
+from linkgauge.workers.inventory import MpiSupport
+from linkgauge.workers.wire import decode, encode
+
+ROSTER = ".roster"
+"""What the ranks found at first. Only the version that wrote it reads it, and only to resume."""
+
+
+@dataclass(frozen=True)
+class Progress:
+    """Steps land in order, so all tests before the last one that has rows are finished."""
+
+    test_index: int = 0
+    step_ids: frozenset[str] = frozenset()
+    """Those of that test."""
+    next_step_index: int = 0
+    planned_steps: int = 0
+    """Done in all tests, not counting retests."""
+
+
+def pack_roster(cluster: Cluster) -> bytes:
+    ranks = [(rank.inventory, rank.gpus, rank.home_node) for rank in cluster.ranks]
+    return encode((ranks, cluster.mpi and (cluster.mpi.threads, cluster.mpi.gpu_memory)))
+
+
+def read_roster(run: Run) -> Cluster:
+    try:
+        ranks, mpi = decode((run.directory / ROSTER).read_bytes())
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"cannot resume {run.directory}: {ROSTER} is unreadable: {error}"
+        ) from None
+    return Cluster(
+        [Rank(n, *rank) for n, rank in enumerate(ranks)], MpiSupport(*mpi) if mpi else None
+    )
+
+
+def progress_of(run: Run) -> Progress:
+    keys = ["step_id", "step_index", "test_index", "condition"]
+    steps = [
+        step
+        for part in _parts(run.directory, "results")
+        for step in pq.read_table(part, columns=keys)
+        .group_by(keys, use_threads=False)
+        .aggregate([])
+        .to_pylist()
+    ]
+    if not steps:
+        return Progress()
+    last = steps[-1]
+    own = frozenset(step["step_id"] for step in steps if step["test_index"] == last["test_index"])
+    planned = sum(step["condition"] != "retest" for step in steps)
+    return Progress(last["test_index"], own, last["step_index"] + 1, planned)
+
+
+def rows_of_test(run: Run, test_index: int) -> Iterator[list[dict[str, Any]]]:
+    """A step at a time, without retests."""
+    for part in _parts(run.directory, "results"):
+        table = pq.read_table(part, filters=[("test_index", "=", test_index)])
+        rows = (row for batch in table.to_batches(4096) for row in batch.to_pylist())
+        for _, step in groupby(rows, itemgetter("step_id")):
+            if (own := list(step))[0]["condition"] != "retest":
+                yield own
+
+
+def clear_unfinished(directory: LockedDirectory) -> int:
+    """Returns the number for the next part.
+
+    A step's iterations and counters land before its results. Without those it will run again, so
+    its iterations go, and its counters stay as samples between steps.
+    """
+    results = _parts(directory.path, "results")
+    last = _number(results[-1])
+    for part in _parts(directory.path, "iterations"):
+        if _number(part) > last:
+            part.unlink()
+    done = pa.concat_tables(pq.read_table(part, columns=["step_id"]) for part in results)
+    ids = done["step_id"].unique()
+    for part in _parts(directory.path, "counters"):
+        if _number(part) >= last:
+            table = pq.read_table(part)
+            kept = pc.if_else(pc.is_in(table["step_id"], ids), table["step_id"], None)
+            if kept.null_count > table["step_id"].null_count:
+                cleared = table.set_column(table.column_names.index("step_id"), "step_id", kept)
+                directory.write_part("counters", f"{_number(part):06}", cleared)
+    return 1 + max(_number(part) for name in SCHEMAS for part in _parts(directory.path, name))
+
+
+def clear_stillborn(directory: LockedDirectory) -> None:
+    """A run that was killed before its manifest landed has at most its empty first parts."""
+    if (directory.path / ROSTER).exists() and not (directory.path / MANIFEST).exists():
+        for name in SCHEMAS:
+            with suppress(OSError):
+                (directory.path / name / "part-000000.parquet").unlink(missing_ok=True)
+                (directory.path / name).rmdir()
+
+
+def _parts(directory: Path, dataset: str) -> list[Path]:
+    """Not those that were imported."""
+    return sorted((directory / dataset).glob("part-[0-9]*.parquet"))
+
+
+def _number(part: Path) -> int:
+    return int(part.stem.removeprefix("part-"))
