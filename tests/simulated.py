@@ -1,8 +1,11 @@
 """Agents that move nothing and report the rates they are told to, under the real driver."""
 
+import random
 import threading
 import time
 from itertools import accumulate
+
+import msgpack
 
 from linkgauge.orchestrator.check.verdict import check
 from linkgauge.orchestrator.driver import loop
@@ -101,3 +104,79 @@ def simulate(directory, test, inventories, rate, corrupts=lambda op: False):
     loop.run(plan, dispatcher, loop.Options(directory), Silent(), threading.Event())
     run = open_run(directory)
     return run, check(run)
+
+
+class QuickDispatcher(SimulatedDispatcher):
+    """For surveys of thousands of hosts, one rank on each. It reads and writes the same frames,
+    but builds no record from those of a step.
+
+    Transfers take the mpi path, at 25 GB/s times the lower of their two ranks' `shares`, give or
+    take 1%. `cpu_s` is the time that it has taken.
+    """
+
+    def __init__(self, inventories, shares):
+        super().__init__(inventories, rate=None)
+        self.cpu_s = 0.0
+        self._shares, self._sent = shares, []
+        self._random = random.Random(0)
+        self._pack = msgpack.Packer().pack
+        self._ready, self._verified = encode(m.Ready(0.0, 0.0)), encode(m.Verified({}))
+
+    def send(self, rank, frame):
+        self._sent.append((rank, frame))
+
+    def poll(self, timeout_s):
+        before = time.process_time()
+        sent, self._sent, prepared, replies = self._sent, [], {}, []
+        for rank, frame in sent:
+            # Peeking at the body's name is quicker than unpacking the `Request` around it.
+            head = frame[:_HEAD_BYTES]
+            if head.find(_GO) > 0:
+                reply = self._go(rank, frame)
+            elif head.find(_WARM_UP) > 0:
+                reply = self._ready
+            elif head.find(_VERIFY) > 0:
+                reply = self._verified
+            elif head.find(_PREPARE) > 0:
+                if frame not in prepared:
+                    prepared[frame] = self._prepare(*_body(frame)[1]["!"][1:])
+                self._tasks[rank], reply = prepared[frame]
+            else:
+                reply = encode(self._answer(rank, decode(decode(frame).body)))
+            replies.append((rank, reply))
+        self.cpu_s += time.process_time() - before
+        return replies
+
+    def _prepare(self, ops, schedule):
+        offers, work = {}, {}
+        for routed in ops:
+            index, op = routed["!"][1:3]
+            _, (src,), _, _, (dst,), size_bytes = op["!"][:6]
+            src, dst = src["!"][1], dst["!"][1]
+            share = min(self._shares.get(src, 1.0), self._shares.get(dst, 1.0))
+            work[src] = (index, size_bytes / 25e9 / share, schedule["!"][2])
+            offers[index] = 1  # a tag, as the mpi path offers
+        return work, self._pack({"!": ("Prepared", offers)})
+
+    def _go(self, rank, frame):
+        heard = _UINT64 + time.monotonic_ns().to_bytes(8, "big")
+        if (own := self._tasks[rank].get(rank)) is None:
+            return _NO_TIMINGS + heard
+        (index, seconds, count), start_ns = own, _body(frame)[1]
+        seconds *= 0.99 + 0.02 * self._random.random()
+        period_ns = int(seconds * 1e9) + 1
+        starts_ns = tuple(range(start_ns, start_ns + count * period_ns, period_ns))
+        timing = self._pack({index: {"!": ("Timing", starts_ns, (seconds,) * count)}})
+        return _TIMINGS + timing + heard
+
+
+def _body(frame):
+    body = msgpack.unpackb(frame)["!"][1]
+    return msgpack.unpackb(body)["!"]
+
+
+_UINT64 = b"\xcf"
+_NO_TIMINGS = encode(m.Timings({}, 0))[:-1]
+_TIMINGS = _NO_TIMINGS[:-1]
+_HEAD_BYTES = 28
+_PREPARE, _WARM_UP, _GO, _VERIFY = map(msgpack.packb, ("Prepare", "WarmUp", "Go", "Verify"))

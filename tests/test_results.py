@@ -71,7 +71,7 @@ def test_overlap_agrees_with_counting_seconds(spans):
 def test_a_corrupt_op_has_no_number():
     good, bad = rows_of("a2a", ran(0, 1), ran(0, 1), faults={1: "wrong data"})
     assert (good["status"], bad["status"], bad["reason"]) == ("ok", "corrupt", "wrong data")
-    assert not {"seconds", "gb_per_s", "step_gb_per_s"} & bad.keys()
+    assert (bad["seconds"], bad["gb_per_s"], bad["step_gb_per_s"]) == (None, None, None)
 
 
 def test_a_failed_rank_costs_only_its_own_ops():

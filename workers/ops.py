@@ -116,7 +116,27 @@ class Transfer:
         size_bytes = self.size_bytes + self.tuning.offset_bytes
         return tuple((end, size_bytes) for end in (*self.sources, *self.destinations))
 
+    def between(self, src: Device, device: Device, dst: Device) -> "Transfer":
+        """The same copy with other ends, which is quicker than `replace`."""
+        return Transfer(
+            (src,),
+            self.executor,
+            device,
+            (dst,),
+            self.size_bytes,
+            self.blocks,
+            self.threads,
+            self.network,
+            self.background,
+            self.memories,
+            self.tuning,
+            self.sharing,
+        )
+
     def __str__(self) -> str:
+        is_plain = not self.memories and self.executor != "dma"
+        if is_plain and len(self.sources) == len(self.destinations) == 1:
+            return f"{self.sources[0]}->{self.device}->{self.destinations[0]}"
         letter = "D" if self.executor == "dma" else self.device.kind
         names = [f"R{end.rank}{LETTERS[end.kind, kind]}{end.index}" for end, kind in self.ends]
         sources, destinations = (

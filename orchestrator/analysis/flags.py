@@ -1,12 +1,9 @@
 """Doubts about a number that was measured correctly."""
 
 from collections import Counter
-from collections.abc import Iterator
+from functools import cached_property
 
-import numpy as np
-from numpy.typing import NDArray
-
-from linkgauge.orchestrator.analysis.outcome import Intervals
+from linkgauge.orchestrator.analysis.outcome import Intervals, Packed
 from linkgauge.orchestrator.analysis.samples import GpuStates
 from linkgauge.orchestrator.cluster import Cluster
 from linkgauge.orchestrator.planner.cost import memory_by_hardware
@@ -30,28 +27,38 @@ class Doubts:
     """The flags of one step's ops, other than `not_overlapped`."""
 
     def __init__(self, step: PlannedStep, cluster: Cluster, states: GpuStates) -> None:
+        self._step = step
         self._cluster = cluster
-        self._cached = {
-            identity
-            for identity, (device, needed) in memory_by_hardware(step.memory_bytes, cluster).items()
-            if needed <= cluster.hardware(device).cache_bytes
-        }
-        self._crowded = _crowded_ranks(step, cluster)
         self._states = states
 
-    def of(self, routed: RoutedOp, intervals: Intervals) -> Iterator[str]:
+    def of(self, routed: RoutedOp, intervals: Intervals, is_unstable: bool) -> list[str]:
         cluster, op = self._cluster, routed.op
         is_mapped = routed.path not in TRANSPORTS
+        flags = []
         if is_mapped and isinstance(op, Transfer | Chase) and self._fits_in_cache(op):
-            yield "fits_in_cache"
+            flags.append("fits_in_cache")
         if op.device.is_gpu and self._states.mean(op.device, "throttled", intervals):
-            yield "throttled"
-        if _is_unstable(intervals.seconds):
-            yield "unstable"
-        if any(map(cluster.is_shared_gpu, op.devices)):
-            yield "shared_gpu"
+            flags.append("throttled")
+        if is_unstable:
+            flags.append("unstable")
+        if cluster.has_gpus and any(map(cluster.is_shared_gpu, op.devices)):
+            flags.append("shared_gpu")
         if is_mapped and op.executor == "cpu" and op.device.rank in self._crowded:
-            yield "oversubscribed"
+            flags.append("oversubscribed")
+        return flags
+
+    @cached_property
+    def _cached(self) -> set[tuple[str, str]]:
+        totals = memory_by_hardware(self._step.memory_bytes, self._cluster)
+        return {
+            identity
+            for identity, (device, needed) in totals.items()
+            if needed <= self._cluster.hardware(device).cache_bytes
+        }
+
+    @cached_property
+    def _crowded(self) -> set[int]:
+        return _crowded_ranks(self._step, self._cluster)
 
     def _fits_in_cache(self, op: Transfer | Chase) -> bool:
         cluster = self._cluster
@@ -69,10 +76,11 @@ class Doubts:
         return any(cluster.identity(end) in self._cached for end in ends)
 
 
-def _is_unstable(seconds: NDArray[np.float64]) -> bool:
-    ordered, count = np.sort(seconds), seconds.size
-    spread = ordered[-1 - count // 4] - ordered[count // 4]
-    return bool(spread > _UNSTABLE_SPREAD * ordered[count // 2])
+def are_unstable(ops: Packed) -> list[bool]:
+    counts = ops.counts
+    spread_s = ops.ranked_s(counts - 1 - counts // 4) - ops.ranked_s(counts // 4)
+    found: list[bool] = (spread_s > _UNSTABLE_SPREAD * ops.ranked_s(counts // 2)).tolist()
+    return found
 
 
 def _crowded_ranks(step: PlannedStep, cluster: Cluster) -> set[int]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from linkgauge.orchestrator.analysis.outcome import Intervals
+from linkgauge.orchestrator.analysis.outcome import Intervals, Packed
 
 Floats = NDArray[np.float64]
 
@@ -16,9 +16,10 @@ def with_each_other(ops: Sequence[Intervals]) -> tuple[Floats, Floats]:
     Also the share that it would have had if all had started together and never paused. A short
     op cannot keep a long one company, and that is no fault.
     """
-    busy_s = np.array([op.seconds.sum() for op in ops])
+    own = Packed(ops)
+    busy_s = own.sums(own.seconds)
     others = len(ops) - 1
-    actual = _share(_company_s(ops, ops) - busy_s, busy_s * others)
+    actual = _share(_company_s(own, own) - busy_s, busy_s * others)
     ordered = np.sort(busy_s)
     shorter = np.searchsorted(ordered, busy_s)
     together_s = np.append(0, ordered.cumsum())[shorter] + busy_s * (others - shorter)
@@ -27,8 +28,8 @@ def with_each_other(ops: Sequence[Intervals]) -> tuple[Floats, Floats]:
 
 def with_background(ops: Sequence[Intervals], background: Sequence[Intervals]) -> Floats:
     """For each op: the share of its time in which a background op ran, as a mean over them."""
-    busy_s = np.array([op.seconds.sum() for op in ops])
-    return _share(_company_s(ops, background), busy_s * len(background))
+    own = Packed(ops)
+    return _share(_company_s(own, Packed(background)), own.sums(own.seconds) * len(background))
 
 
 def inside(op: Intervals, company: Sequence[Intervals]) -> Intervals:
@@ -52,23 +53,21 @@ def _share(part: Floats, whole: Floats) -> Floats:
     return np.clip(part / np.maximum(whole, 1e-12), 0.0, 1.0)
 
 
-def _company_s(ops: Sequence[Intervals], company: Sequence[Intervals]) -> Floats:
+def _company_s(ops: Packed, company: Packed) -> Floats:
     """For each op, the integral over its intervals of how many of the company were running."""
-    origin_ns = ops[0].start_ns
+    origin_ns = int(ops.starts_ns[0])
     starts, ends = _edges(company, origin_ns)
     if not starts.size:
-        return np.zeros(len(ops))
+        return np.zeros(ops.counts.size)
     times = np.concatenate([starts, ends])
     order = np.argsort(times, kind="stable")
     times = times[order]
     running = np.where(order < starts.size, 1, -1).cumsum()
     integral = np.append(0, (running[:-1] * np.diff(times)).cumsum())
     starts, ends = _edges(ops, origin_ns)
-    each = np.interp(ends, times, integral) - np.interp(starts, times, integral)
-    firsts = np.cumsum([0] + [op.seconds.size for op in ops[:-1]])
-    return np.add.reduceat(each, firsts)
+    return ops.sums(np.interp(ends, times, integral) - np.interp(starts, times, integral))
 
 
-def _edges(ops: Sequence[Intervals], origin_ns: int) -> tuple[Floats, Floats]:
-    starts = (np.concatenate([op.starts_ns for op in ops]) - origin_ns) / 1e9
-    return starts, starts + np.concatenate([op.seconds for op in ops])
+def _edges(ops: Packed, origin_ns: int) -> tuple[Floats, Floats]:
+    starts = (ops.starts_ns - origin_ns) / 1e9
+    return starts, starts + ops.seconds

@@ -1,12 +1,15 @@
 """The rows of `results/` and `iterations/` for one step."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from operator import attrgetter, is_not, itemgetter
 from typing import Any
 
 from linkgauge.orchestrator.analysis import overlap
-from linkgauge.orchestrator.analysis.flags import Doubts
-from linkgauge.orchestrator.analysis.outcome import Intervals, Outcome
+from linkgauge.orchestrator.analysis.flags import Doubts, are_unstable
+from linkgauge.orchestrator.analysis.outcome import Intervals, Outcome, Packed
+from linkgauge.orchestrator.analysis.rows import Columns, Rows
+from linkgauge.orchestrator.analysis.rows import Row as Row
 from linkgauge.orchestrator.analysis.samples import GpuStates, HostSamples
 from linkgauge.orchestrator.cluster import Cluster
 from linkgauge.orchestrator.planner.steps import PlannedStep
@@ -21,22 +24,30 @@ from linkgauge.workers.ops import (
     Transfer,
 )
 
-Row = dict[str, Any]
-
 _LEAST_OVERLAP_WITH_BACKGROUND = 0.9
 _LEAST_SHARE_OF_POSSIBLE_OVERLAP = 0.75
+_SETTINGS = (
+    "size_bytes",
+    "mode",
+    "blocks",
+    "src_memory",
+    "dst_memory",
+    "sub_iterations",
+    "collective",
+    "participants",
+)
 
 
 @dataclass(frozen=True)
 class StepRows:
-    results: list[Row]
+    results: Rows
     iterations: dict[int, Intervals]
     """By op, for those whose status is ok."""
 
     @property
     def problems(self) -> list[str]:
-        bad = (row for row in self.results if row["status"] not in ("ok", "skipped"))
-        return list(dict.fromkeys(f"{row['status']}: {row['reason']}" for row in bad))
+        endings = zip(self.results.column("status"), self.results.column("reason"), strict=True)
+        return [f"{s}: {why}" for s, why in dict.fromkeys(endings) if s not in ("ok", "skipped")]
 
 
 class ResultBuilder:
@@ -45,49 +56,47 @@ class ResultBuilder:
     def __init__(self, run_id: str, cluster: Cluster, first_index: int = 0) -> None:
         self._run_id = run_id
         self._cluster = cluster
+        self._hosts = [rank.host for rank in cluster.ranks]
         self._step_index = first_index - 1
 
     def build(
         self, step: PlannedStep, outcome: Outcome, samples: Sequence[HostSamples]
     ) -> StepRows:
         self._step_index += 1
-        rows = {
-            skip.index: self._row(step, skip.index, skip.op, "skipped", skip.reason)
-            for skip in step.skipped
-        }
         measured = [routed for routed in step.ops if not routed.op.background]
-        corrupt_background = self._corrupt_background(step, outcome)
-        for routed in measured:
-            status, reason = self._status(routed, outcome, corrupt_background)
-            rows[routed.index] = self._row(step, routed.index, routed.op, status, reason)
-            rows[routed.index]["path"] = routed.path
-            if routed.path == "tcp":
-                rows[routed.index]["interface"] = self._interface(routed.op)
-        good = [routed for routed in measured if rows[routed.index]["status"] == "ok"]
+        endings: list[tuple[str, str | None]] = [("ok", None)] * len(measured)
+        if outcome.failures or outcome.cancelled or outcome.faults:
+            corrupt_background = self._corrupt_background(step, outcome)
+            endings = [self._status(routed, outcome, corrupt_background) for routed in measured]
+        good = [r for r, (status, _) in zip(measured, endings, strict=True) if status == "ok"]
+        lines: list[tuple[int, Op, str | None, str, str | None]] = [
+            (routed.index, routed.op, routed.path, status, reason)
+            for routed, (status, reason) in zip(measured, endings, strict=True)
+        ]
+        lines += ((skip.index, skip.op, None, "skipped", skip.reason) for skip in step.skipped)
+        lines.sort(key=itemgetter(0))
+        by_field: list[list[Any]] = [list(map(itemgetter(n), lines)) for n in range(5)]
+        indices, ops, paths, statuses, reasons = by_field
+        columns = self._describe(step, indices, ops, paths) | {
+            "status": statuses,
+            "reason": reasons,
+        }
         if step.has_background:
             outcome = self._within_background(step, outcome, good)
         iterations = {routed.index: _iterations(routed, outcome) for routed in good}
-        if good:
-            states = GpuStates(samples, self._cluster)
-            doubts = Doubts(step, self._cluster, states)
-            for routed in good:
-                intervals = iterations[routed.index]
-                whole = outcome.intervals[routed.index]
-                rows[routed.index] |= _figures(routed, intervals)
-                rows[routed.index] |= {"start_ns": whole.start_ns, "end_ns": whole.end_ns}
-                if routed.op.device.is_gpu:
-                    for column, metric in (("sm_clock_hz", "sm_clock"), ("power_w", "gpu_power")):
-                        rows[routed.index][column] = states.mean(routed.op.device, metric, whole)
-                rows[routed.index]["flags"] = list(doubts.of(routed, whole))
-            if step.condition in ("isolated", "together"):
-                self._add_spans(good, outcome, rows)
-            _add_overlap(step, outcome, good, rows)
-            _add_aggregate([rows[routed.index] for routed in good], outcome.paused_ns)
-        return StepRows([rows[index] for index in sorted(rows)], iterations)
+        found = self._measurements(step, outcome, good, iterations, samples) if good else {}
+        if len(good) < len(lines):
+            columns["flags"] = [[] for _ in lines]
+            for name, values in found.items():
+                by_index = dict(zip(iterations, values, strict=True))
+                others = columns.get(name) or [None] * len(lines)
+                columns[name] = list(map(by_index.get, indices, others))
+        else:
+            columns |= found
+        return StepRows(Rows(len(lines), self._shared(step), columns), iterations)
 
-    def _row(self, step: PlannedStep, index: int, op: Op, status: str, reason: str | None) -> Row:
-        src, dst = op.src, op.dst
-        row: Row = {
+    def _shared(self, step: PlannedStep) -> Row:
+        return {
             "run_id": self._run_id,
             "step_id": step.step_id,
             "step_index": self._step_index,
@@ -95,43 +104,66 @@ class ResultBuilder:
             "test_index": step.test.index,
             "sweep": step.test.sweep,
             "pattern": step.test.pattern,
-            "op": op.name,
-            "op_index": index,
-            "description": str(op),
             "condition": step.condition,
             "repeat": step.study.repeat if step.study else None,
-            "src_rank": src.rank,
-            "src_host": self._cluster.host(src),
-            "src_device": str(src),
-            "dst_rank": dst.rank,
-            "dst_host": self._cluster.host(dst),
-            "dst_device": str(dst),
-            "executor": op.executor,
-            "executor_device": str(op.device),
-            "threads": getattr(op, "threads", 1) if op.executor == "cpu" else None,
-            "status": status,
-            "reason": reason,
-            "flags": [],
             "params": step.test.params_json,
         }
-        if isinstance(op, Transfer):
-            ends = op.ends
-            row |= {
-                "mode": op.mode,
-                "blocks": op.blocks,
-                "src_memory": ends[0][1] if op.sources else None,
-                "dst_memory": ends[len(op.sources)][1] if op.destinations else None,
-                "sub_iterations": op.tuning.sub_iterations,
-            }
-        elif isinstance(op, Chase):
-            row |= {"src_memory": op.memory, "sub_iterations": op.loads}
-        if step.rails and row["src_host"] != row["dst_host"]:
-            row["rail"] = step.rails[index]
-        if isinstance(op, Collective):
-            row |= {"collective": op.kind, "participants": op.participants, "blocks": op.blocks}
-        if not isinstance(op, Gemm):
-            row["size_bytes"] = op.size_bytes
-        return row
+
+    def _describe(
+        self, step: PlannedStep, indices: list[Any], ops: Sequence[Any], paths: list[Any]
+    ) -> Columns:
+        """What is known of each op before it runs."""
+        columns: Columns = {
+            "op": [op.name for op in ops],
+            "op_index": indices,
+            "description": list(map(str, ops)),
+            "executor": [op.executor for op in ops],
+            "executor_device": [str(op.device) for op in ops],
+            "path": paths,
+            "threads": [getattr(op, "threads", 1) if op.executor == "cpu" else None for op in ops],
+        }
+        for end in ("src", "dst"):
+            devices = list(map(attrgetter(end), ops))
+            columns[f"{end}_rank"] = ranks = [device.rank for device in devices]
+            columns[f"{end}_host"] = [self._hosts[rank] for rank in ranks]
+            columns[f"{end}_device"] = list(map(str, devices))
+        columns |= zip(_SETTINGS, map(list, zip(*map(_settings, ops), strict=True)), strict=False)
+        if "tcp" in paths:
+            routes = zip(ops, paths, strict=True)
+            columns["interface"] = [self._interface(op) if p == "tcp" else None for op, p in routes]
+        if step.rails:
+            ends = zip(indices, columns["src_host"], columns["dst_host"], strict=True)
+            columns["rail"] = [step.rails[n] if src != dst else None for n, src, dst in ends]
+        return columns
+
+    def _measurements(
+        self,
+        step: PlannedStep,
+        outcome: Outcome,
+        good: Sequence[RoutedOp],
+        iterations: Mapping[int, Intervals],
+        samples: Sequence[HostSamples],
+    ) -> Columns:
+        """With a value for each of the good ops."""
+        own = [outcome.intervals[routed.index] for routed in good]
+        wholes = Packed(own)
+        is_divided = any(map(is_not, own, iterations.values()))
+        columns = _figures(good, Packed(list(iterations.values())) if is_divided else wholes)
+        columns["start_ns"], columns["end_ns"] = (edges.tolist() for edges in wholes.windows_ns)
+        states = GpuStates(samples, self._cluster)
+        if self._cluster.has_gpus:
+            for column, metric in (("sm_clock_hz", "sm_clock"), ("power_w", "gpu_power")):
+                columns[column] = [
+                    states.mean(routed.op.device, metric, ran) if routed.op.device.is_gpu else None
+                    for routed, ran in zip(good, own, strict=True)
+                ]
+        doubts = Doubts(step, self._cluster, states)
+        columns["flags"] = list(map(doubts.of, good, own, are_unstable(wholes)))
+        if step.condition in ("isolated", "together"):
+            columns["span_seconds"] = self._spans_s(good, outcome)
+        _add_overlap(step, outcome, good, columns)
+        _add_aggregate(good, columns, outcome.paused_ns)
+        return columns
 
     def _within_background(
         self, step: PlannedStep, outcome: Outcome, good: Sequence[RoutedOp]
@@ -149,15 +181,14 @@ class ResultBuilder:
             intervals[routed.index] = overlap.inside(intervals[routed.index], company)
         return replace(outcome, intervals=intervals)
 
-    def _add_spans(self, good: Sequence[RoutedOp], outcome: Outcome, rows: dict[int, Row]) -> None:
+    def _spans_s(self, good: Sequence[RoutedOp], outcome: Outcome) -> list[float]:
         """For each host, how long one launch of all its ops took."""
         by_host: dict[str, list[Intervals]] = {}
         for routed in good:
             for host in {self._cluster.host(device) for device in routed.op.devices}:
                 by_host.setdefault(host, []).append(outcome.intervals[routed.index])
         spans_s = {host: overlap.median_span_s(ops) for host, ops in by_host.items()}
-        for routed in good:
-            rows[routed.index]["span_seconds"] = spans_s[rows[routed.index]["src_host"]]
+        return [spans_s[self._cluster.host(routed.op.src)] for routed in good]
 
     def _interface(self, op: Op) -> str | None:
         assert isinstance(op, Transfer | PingPong)
@@ -188,50 +219,64 @@ class ResultBuilder:
         return "ok", None
 
 
+def _settings(op: Op) -> tuple[object, ...]:
+    """A value for each of `_SETTINGS`."""
+    if isinstance(op, Transfer):
+        src = (op.memories[0] if op.memories else "plain") if op.sources else None
+        dst = None
+        if op.destinations:
+            dst = op.memories[len(op.sources)] if op.memories else "plain"
+        return op.size_bytes, op.mode, op.blocks, src, dst, op.tuning.sub_iterations, None, None
+    if isinstance(op, Chase):
+        return op.size_bytes, None, None, op.memory, None, op.loads, None, None
+    if isinstance(op, Collective):
+        return op.size_bytes, None, op.blocks, None, None, None, op.kind, op.participants
+    return None if isinstance(op, Gemm) else op.size_bytes, *[None] * 7
+
+
 def _iterations(routed: RoutedOp, outcome: Outcome) -> Intervals:
     """With the time of one transfer, one load, or one way of a ping-pong."""
-    intervals = outcome.intervals[routed.index]
-    match routed.op:
-        case PingPong():
-            parts = 2
-        case Chase(loads=parts):
-            pass
-        case Transfer(tuning=tuning) if tuning.sub_iterations > 1:
-            parts = tuning.sub_iterations
-        case _:
-            return intervals
-    return Intervals(intervals.starts_ns, intervals.seconds / parts)
+    intervals, op = outcome.intervals[routed.index], routed.op
+    if isinstance(op, Transfer):
+        parts = op.tuning.sub_iterations
+    else:
+        parts = op.loads if isinstance(op, Chase) else 2 if isinstance(op, PingPong) else 1
+    return intervals if parts == 1 else Intervals(intervals.starts_ns, intervals.seconds / parts)
 
 
-def _figures(routed: RoutedOp, intervals: Intervals) -> Row:
-    op, ordered = routed.op, sorted(intervals.seconds.tolist())
-    count = len(ordered)
-    seconds = (ordered[count // 2] + ordered[(count - 1) // 2]) / 2
-    row: Row = {
-        "iterations": count,
-        "seconds": seconds,
-        "mean_seconds": sum(ordered) / count,
-        "min_seconds": ordered[0],
+def _figures(good: Sequence[RoutedOp], times: Packed) -> Columns:
+    counts = times.counts
+    arrays = {
+        "iterations": counts,
+        "seconds": (times.ranked_s(counts // 2) + times.ranked_s((counts - 1) // 2)) / 2,
+        "mean_seconds": times.sums(times.seconds) / counts,
+        "min_seconds": times.ranked_s(0),
         # By nearest rank, so each is a time that was measured.
-        "p90_seconds": ordered[-(-count * 90 // 100) - 1],
-        "p99_seconds": ordered[-(-count * 99 // 100) - 1],
-        "max_seconds": ordered[-1],
+        "p90_seconds": times.ranked_s(-(-counts * 90 // 100) - 1),
+        "p99_seconds": times.ranked_s(-(-counts * 99 // 100) - 1),
+        "max_seconds": times.ranked_s(counts - 1),
     }
-    if seconds <= 0:
-        row["reason"] = "no rate, because an iteration is shorter than the clock's tick"
-    elif isinstance(op, Gemm):
-        row["tflop_per_s"] = op.flop / seconds / 1e12
-    elif not isinstance(op, PingPong | Chase):
-        row["gb_per_s"] = op.size_bytes / seconds / 1e9
-        if isinstance(op, Collective):
-            row["bus_gb_per_s"] = row["gb_per_s"] * op.bus_factor
-        elif routed.path not in TRANSPORTS:
-            row["memory_gb_per_s"] = row["gb_per_s"] * len(op.buffers)
-    return row
+    columns: Columns = {name: values.tolist() for name, values in arrays.items()}
+    for name in ("reason", "tflop_per_s", "gb_per_s", "bus_gb_per_s", "memory_gb_per_s"):
+        columns[name] = [None] * len(good)
+    for n, (routed, seconds) in enumerate(zip(good, columns["seconds"], strict=True)):
+        op = routed.op
+        if seconds <= 0:
+            columns["reason"][n] = "no rate, because an iteration is shorter than the clock's tick"
+        elif isinstance(op, Transfer):
+            columns["gb_per_s"][n] = rate = op.size_bytes / seconds / 1e9
+            if routed.path not in TRANSPORTS:
+                columns["memory_gb_per_s"][n] = rate * len(op.buffers)
+        elif isinstance(op, Collective):
+            columns["gb_per_s"][n] = rate = op.size_bytes / seconds / 1e9
+            columns["bus_gb_per_s"][n] = rate * op.bus_factor
+        elif isinstance(op, Gemm):
+            columns["tflop_per_s"][n] = op.flop / seconds / 1e12
+    return columns
 
 
 def _add_overlap(
-    step: PlannedStep, outcome: Outcome, good: Sequence[RoutedOp], rows: dict[int, Row]
+    step: PlannedStep, outcome: Outcome, good: Sequence[RoutedOp], columns: Columns
 ) -> None:
     own = [outcome.intervals[routed.index] for routed in good]
     if step.has_background:
@@ -245,26 +290,28 @@ def _add_overlap(
     elif (
         len(own) > 1
         and step.condition != "together"
-        and all(isinstance(r.op, Transfer | Gemm) for r in good)
+        and {type(routed.op) for routed in good} <= {Transfer, Gemm}
     ):
         shares, possible = overlap.with_each_other(own)
         enough = shares >= _LEAST_SHARE_OF_POSSIBLE_OVERLAP * possible
     else:
         return
-    for routed, share, is_enough in zip(good, shares.tolist(), enough.tolist(), strict=True):
-        rows[routed.index]["overlap"] = share
+    columns["overlap"] = shares.tolist()
+    for flags, is_enough in zip(columns["flags"], enough.tolist(), strict=True):
         if not is_enough:
-            rows[routed.index]["flags"].append("not_overlapped")
+            flags.append("not_overlapped")
 
 
-def _add_aggregate(rows: Sequence[Row], paused_ns: int) -> None:
+def _add_aggregate(good: Sequence[RoutedOp], columns: Columns, paused_ns: int) -> None:
     """The step's bytes over its whole window, which is less than the sum if ops took turns."""
-    transfers = [row for row in rows if row["op"] == Transfer.name and row.get("gb_per_s")]
-    if transfers:
-        first_ns = min(row["start_ns"] for row in transfers)
-        window_ns = max(row["end_ns"] for row in transfers) - first_ns - paused_ns
-        moved_bytes = sum(
-            row["size_bytes"] * row["iterations"] * row["sub_iterations"] for row in transfers
-        )
-        for row in transfers:
-            row["step_gb_per_s"] = moved_bytes / max(1, window_ns)
+    sizes_bytes = {
+        n: routed.op.size_bytes * routed.op.tuning.sub_iterations
+        for n, (routed, rate) in enumerate(zip(good, columns["gb_per_s"], strict=True))
+        if rate and isinstance(routed.op, Transfer)
+    }
+    if sizes_bytes:
+        first_ns = min(map(columns["start_ns"].__getitem__, sizes_bytes))
+        window_ns = max(map(columns["end_ns"].__getitem__, sizes_bytes)) - first_ns - paused_ns
+        moved_bytes = sum(size * columns["iterations"][n] for n, size in sizes_bytes.items())
+        rate = moved_bytes / max(1, window_ns)
+        columns["step_gb_per_s"] = [rate if n in sizes_bytes else None for n in range(len(good))]

@@ -1,18 +1,27 @@
 """Finds the smallest things that explain a set of slow links."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from statistics import median
 from typing import Literal
 
-from linkgauge.orchestrator.check.baselines import Comparison, grouped, rates_by_end
-from linkgauge.orchestrator.check.findings import in_order
-from linkgauge.orchestrator.check.links import LATENCY, End, Link
+import numpy as np
+
+from linkgauge.orchestrator.check.baselines import Comparison, grouped
+from linkgauge.orchestrator.check.findings import SHARE_TO_CONVICT, in_order
+from linkgauge.orchestrator.check.links import (
+    LATENCY,
+    End,
+    Indices,
+    Link,
+    Links,
+    Mask,
+    positions_by,
+)
 from linkgauge.orchestrator.components import components
 
 Direction = Literal["send", "receive"] | None
 
-_SHARE_TO_CONVICT = 0.75
 _LEAST_PAIRS_ACROSS_A_BOUNDARY = 4
 
 
@@ -40,6 +49,14 @@ class Culprit:
     out_of: int
 
 
+@dataclass(frozen=True)
+class _Case:
+    hub: Hub
+    own: Indices
+    slow: Indices
+    merit: tuple[int, int, bool, bool, float]
+
+
 def blame(comparison: Comparison) -> list[Culprit]:
     """Hubs come first, then boundaries, and lone links take what is left."""
     if comparison.is_hopeless:
@@ -56,77 +73,116 @@ def blame(comparison: Comparison) -> list[Culprit]:
 class _Search:
     def __init__(self, comparison: Comparison) -> None:
         self._comparison = comparison
-        self._left = dict.fromkeys(comparison.links)
+        self._links = comparison.links
+        self._deficit = self._links.deficit
+        self._is_slow = self._deficit > comparison.tolerance
+        self._is_left = np.ones(len(self._links), bool)
         """Links that no culprit has a part in."""
 
     def hubs(self, strict: bool) -> Iterator[Culprit]:
         """Under `strict`, one healthy link clears a hub: a slow host cannot have a fast link."""
-        candidates: dict[Hub, list[Link]] = {
-            hub: [] for link in self._suspects(list(self._left)) for hub in _hubs_of(link)
-        }
-        for link in self._left if candidates else ():
-            for hub in _hubs_of(link):
-                if hub in candidates:
-                    candidates[hub].append(link)
-        while candidates := {
-            hub: links
-            for hub, all_links in candidates.items()
-            if len(self._suspects(links := [link for link in all_links if link in self._left])) > 1
-        }:
-            cases = (self._case(hub, links, strict) for hub, links in candidates.items())
-            if (best := max(filter(None, cases), key=_merit, default=None)) is None:
-                return
-            assert isinstance(best.what, Hub)
-            yield best
-            for link in candidates[best.what]:
-                del self._left[link]
+        candidates = self._candidates()
+        cases = {hub: self._case(hub, own, strict) for hub, own in candidates.items()}
+        while best := max(filter(None, cases.values()), key=lambda case: case.merit, default=None):
+            yield Culprit(best.hub, self._links.take(best.slow), best.own.size)
+            self._is_left[best.own] = False
+            touched = {end.host for end in self._links.take(best.own).ends()}
+            for hub, own in candidates.items():
+                if hub.host in touched:
+                    cases[hub] = self._case(hub, own[self._is_left[own]], strict)
 
     def boundaries(self) -> Iterator[Culprit]:
         """Groups of hosts that are fast among themselves, and slow to the rest."""
-        if not self._suspects(list(self._left)):
+        if not (self._is_slow & self._is_left).any():
             return
-        pairs = grouped(self._left, lambda link: frozenset((link.src.host, link.dst.host)))
-        fast = (
-            pair for pair, links in pairs.items() if 2 * len(self._suspects(links)) < len(links)
+        names, left = self._links.catalogue.hosts, self._is_left.copy()
+        src, dst = self._links.src_host, self._links.dst_host
+        keys = np.minimum(src, dst).astype(np.int64) * len(names) + np.maximum(src, dst)
+        pairs, counts = np.unique(keys[left], return_counts=True)
+        slow = np.searchsorted(pairs, keys[left & self._is_slow])
+        fast = pairs[2 * np.bincount(slow, minlength=pairs.size) < counts]
+        stars = (
+            [host, *(fast[own] % len(names)).tolist()]
+            for host, own in positions_by(fast // len(names)).items()
         )
-        groups = sorted(map(in_order, components(map(sorted, fast))), key=lambda g: (-len(g), g))
+        numbers = {tuple(in_order(names[n] for n in group)): group for group in components(stars)}
+        groups = sorted(numbers, key=lambda group: (-len(group), group))
         everyone = {host for group in groups for host in group}
-        for group in groups[1:]:
-            inside = set(group)
-            across = [p for p in pairs if len(p & inside) == 1 and p <= everyone]
-            if len(across) >= _LEAST_PAIRS_ACROSS_A_BOUNDARY:
-                links = [link for pair in across for link in pairs[pair]]
-                boundary = Boundary(tuple(group), tuple(in_order(everyone - inside)))
-                yield Culprit(boundary, self._suspects(links), len(links))
-                for link in links:
-                    self._left.pop(link, None)
+        group_of = np.full(len(names), -1, np.int32)
+        for number, group in enumerate(groups):
+            group_of[numbers[group]] = number
+        src, dst = group_of[src], group_of[dst]
+        between = np.flatnonzero(left & (src != dst) & (src >= 0) & (dst >= 0))
+        for number, group in enumerate(groups[1:], start=1):
+            across = between[(src[between] == number) | (dst[between] == number)]
+            if np.unique(keys[across]).size >= _LEAST_PAIRS_ACROSS_A_BOUNDARY:
+                boundary = Boundary(group, tuple(in_order(everyone - set(group))))
+                slow_links = self._links.take(across[self._is_slow[across]])
+                yield Culprit(boundary, slow_links, across.size)
+                self._is_left[across] = False
 
     def lone_links(self) -> Iterator[Culprit]:
-        if self._comparison.has_classes and self._left:
-            slowest_class = median(map(min, rates_by_end(self._left).values()))
-            for link in self._left:
-                link.expected = min(link.expected, slowest_class)
-        slow = sorted(self._suspects(list(self._left)), key=lambda link: -link.deficit)
-        for links in grouped(slow, lambda link: frozenset((link.src, link.dst))).values():
-            yield Culprit(None, links, len(links))
+        links, left = self._links, self._is_left
+        if self._comparison.has_classes and left.any():
+            slowest_class = median(rates[0] for rates in links.where(left).rates_by_end())
+            links.expected[left] = np.minimum(links.expected[left], slowest_class)
+        suspects = links.where(left & (links.deficit > self._comparison.tolerance))
+        slow = sorted(suspects, key=lambda link: -link.deficit)
+        for own in grouped(slow, lambda link: frozenset((link.src, link.dst))).values():
+            yield Culprit(None, own, len(own))
 
-    def _suspects(self, links: Sequence[Link]) -> list[Link]:
-        tolerance = self._comparison.tolerance
-        return [link for link in links if link.deficit > tolerance]
+    def _candidates(self) -> dict[Hub, Indices]:
+        """Hubs of more than one slow link, with all of their links, in the order of their first."""
+        links, catalogue = self._links, self._links.catalogue
+        src_hosts, dst_hosts = links.src_host, links.dst_host
+        slow = self._is_slow & self._is_left
+        counts = np.bincount(np.append(src_hosts[slow], dst_hosts[slow]))
+        if not (counts > 1).any():
+            return {}
+        sides = positions_by(src_hosts), positions_by(dst_hosts)
+        found = []
+        for host in np.flatnonzero(counts > 1).tolist():
+            own = np.unique(np.concatenate([side[host] for side in sides if host in side]))
+            own = own[self._is_left[own]]
+            for hub, mask in _members(catalogue.hosts[host], host, links.take(own)):
+                if (suspects := own[mask & slow[own]]).size > 1:
+                    place = list(_hubs_of(links[suspects[0]])).index(hub)
+                    found.append(((suspects[0], place), hub, own[mask]))
+        return {hub: own for _, hub, own in sorted(found, key=lambda item: item[0])}
 
-    def _case(self, hub: Hub, links: Sequence[Link], strict: bool) -> Culprit | None:
-        slow = self._suspects(links)
-        if len(slow) < _SHARE_TO_CONVICT * len(links) or len(_partners(hub, slow)) < 2:
+    def _case(self, hub: Hub, own: Indices, strict: bool) -> _Case | None:
+        slow = own[self._is_slow[own]]
+        if slow.size < max(2, SHARE_TO_CONVICT * own.size):
             return None
-        deficits = [link.deficit for link in links]
-        if strict and min(deficits) < median(deficits) / 3:
+        deficits = self._deficit[own]
+        if strict and deficits.min() < np.median(deficits) / 3:
             return None
-        return Culprit(hub, slow, len(links))
+        if not _has_partners(hub, (self._links[position] for position in slow)):
+            return None
+        # The most slow links, with the fewest links in all. Then a GPU, and no claim of direction.
+        deficit = float(self._deficit[slow].sum())
+        merit = (slow.size, -own.size, bool(hub.gpu), not hub.direction, deficit)
+        return _Case(hub, own, slow, merit)
+
+
+def _members(name: str, host: int, links: Links) -> Iterator[tuple[Hub, Mask]]:
+    """Each hub of a host, and which of that host's links have it among their `_hubs_of`."""
+    has_direction = (links.src != links.dst) & (links[0].traits.quantity != LATENCY)
+    places: list[tuple[str | None, Mask, Mask, Mask]] = [
+        (None, links.src_host == host, links.dst_host == host, has_direction & links.crosses)
+    ]
+    for number in np.flatnonzero(links.catalogue.host_of_end == host).tolist():
+        if (end := links.catalogue.ends[number]).is_gpu:
+            places.append((end.device, links.src == number, links.dst == number, has_direction))
+    for gpu, sends, receives, is_directed in places:
+        yield Hub(name, gpu, None), sends | receives
+        yield Hub(name, gpu, "send"), sends & is_directed
+        yield Hub(name, gpu, "receive"), receives & is_directed
 
 
 def _hubs_of(link: Link) -> Iterator[Hub]:
     # A round trip has no direction, and a link inside a host has none for that host.
-    has_direction = link.quantity != LATENCY and link.src != link.dst
+    has_direction = link.traits.quantity != LATENCY and link.src != link.dst
     ends: tuple[tuple[End, Direction], ...] = ((link.src, "send"), (link.dst, "receive"))
     hubs: dict[Hub, None] = {}
     for end, direction in ends:
@@ -137,7 +193,7 @@ def _hubs_of(link: Link) -> Iterator[Hub]:
     return iter(hubs)
 
 
-def _partners(hub: Hub, links: Sequence[Link]) -> set[End | str]:
+def _has_partners(hub: Hub, links: Iterable[Link]) -> bool:
     """With only one partner, the partner or the link could be the cause as well."""
     partners: set[End | str] = set()
     for link in links:
@@ -146,12 +202,6 @@ def _partners(hub: Hub, links: Sequence[Link]) -> set[End | str]:
                 partners.add(end.host)
             elif not link.crosses and end.device != hub.gpu:
                 partners.add(end)
-    return partners
-
-
-def _merit(culprit: Culprit) -> tuple[int, int, bool, bool, float]:
-    """The most slow links, with the fewest links in all. Then a GPU, and no claim of direction."""
-    hub = culprit.what
-    assert isinstance(hub, Hub)
-    deficit = sum(link.deficit for link in culprit.links)
-    return len(culprit.links), -culprit.out_of, bool(hub.gpu), not hub.direction, deficit
+        if len(partners) > 1:
+            return True
+    return False

@@ -7,8 +7,20 @@ from typing import Literal
 from ClusterShell.NodeSet import NodeSet, NodeSetException
 
 Kind = Literal[
-    "link", "gpu", "direction", "host", "boundary", "limit", "pcie", "missing_gpu", "failed"
+    "link",
+    "gpu",
+    "direction",
+    "host",
+    "boundary",
+    "limit",
+    "pcie",
+    "missing_gpu",
+    "failed",
+    "left_out",
 ]
+
+SHARE_TO_CONVICT = 0.75
+"""Of the ops of a host or a GPU, that must be slow or have failed for it to be blamed."""
 
 
 @dataclass(frozen=True)

@@ -1,22 +1,28 @@
 """Applies a test's `expect:` limits."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
+
+import numpy as np
+import pyarrow as pa
 
 from linkgauge.orchestrator.check.baselines import Comparison, with_retests
 from linkgauge.orchestrator.check.blame import blame
 from linkgauge.orchestrator.check.findings import Finding, Verdict, host_list, in_order
+from linkgauge.orchestrator.check.gather import COLUMNS, links_of
 from linkgauge.orchestrator.check.links import (
     BANDWIDTH,
     COMPUTE,
     LATENCY,
     UNDISTURBED,
     End,
+    Links,
     Quantity,
     Row,
-    link_of,
 )
 from linkgauge.orchestrator.check.slow import faulty_hosts
+from linkgauge.orchestrator.store.columns import among
+from linkgauge.orchestrator.store.stored import StoredTest
 from linkgauge.orchestrator.units import counted
 
 _LIMITS = {
@@ -31,54 +37,42 @@ _LIMITS = {
 def check_limits(
     title: str,
     params: Mapping[str, Any],
-    rows: Sequence[Row],
+    test: StoredTest,
     hardware: Mapping[End, Row],
     verdict: Verdict,
 ) -> None:
     traffic = params.get("traffic") or {}
-    moved = [row for row in rows if row["op"] != "gemm"]
-    for expect, judged in ((params.get("expect"), rows), (traffic.get("expect"), moved)):
+    for expect, with_gemms in ((params.get("expect"), True), (traffic.get("expect"), False)):
         for key, quantity in _LIMITS.items():
             if expect and (limit := expect.get(key)):
-                # A rate under interference is judged through its slowdown.
-                conditions = ("concurrent",) if key == "max_slowdown" else UNDISTURBED
-                own = [row for row in judged if row["condition"] in conditions]
-                _check(title, key, limit, quantity, own, hardware, verdict)
+                links = links_of(_judged(test, key, with_gemms), hardware, quantity)
+                _check(title, key, limit, quantity, links, verdict)
+
+
+def _judged(test: StoredTest, key: str, with_gemms: bool) -> Iterator[pa.Table]:
+    # A rate under interference is judged through its slowdown.
+    conditions = ("concurrent",) if key == "max_slowdown" else UNDISTURBED
+    for table in test.tables(*COLUMNS, _LIMITS[key].column):
+        is_chosen = among(table["condition"], *conditions)
+        yield table.filter(is_chosen if with_gemms else is_chosen & ~among(table["op"], "gemm"))
 
 
 def _check(
-    title: str,
-    key: str,
-    limit: float,
-    quantity: Quantity,
-    rows: Sequence[Row],
-    hardware: Mapping[End, Row],
-    verdict: Verdict,
+    title: str, key: str, limit: float, quantity: Quantity, links: Links, verdict: Verdict
 ) -> None:
-    rows = [row for row in rows if row[quantity.column]]
-    if not rows:
+    if not links:
         message = f"{title}: nothing was measured that {key} applies to."
         verdict.findings.append(
             Finding("limit", message, title, expected=limit, unit=quantity.unit)
         )
         return
-    links = with_retests([link_of(row, quantity, hardware) for row in rows])
+    links = with_retests(links)
     verdict.compared += len(links)
-    for link in links:
-        link.rate, link.expected = max(link.rate, link.retest or 0), quantity.rate(limit)
-    missed = [link for link in links if link.deficit > 0]
-    if not missed:
+    links.rate, links.expected[:] = np.maximum(links.rate, links.retest), quantity.rate(limit)
+    if not (missed := links.where(links.deficit > 0)):
         return
-    bad: list[str] = []
-    if rows[0]["op"] != "collective":  # which is as slow as its slowest link, on every rank
-        culprits = blame(Comparison(links, noise=0, least_tolerance=0, finds_boundaries=True))
-        bad = in_order(host for culprit in culprits for host in faulty_hosts(culprit))
-    # Draining is the answer only if few hosts miss the limit, and the rest then meet it.
-    everyone = {end.host for link in links for end in (link.src, link.dst)}
-    rest = (link for link in links if link.src.host not in bad and link.dst.host not in bad)
-    if len(everyone) > 1 and (2 * len(bad) > len(everyone) or all(k.deficit > 0 for k in rest)):
-        bad = []
-    worst = max(missed, key=lambda link: link.deficit)
+    bad = _hosts_to_drain(links)
+    worst = missed[int(missed.deficit.argmax())]
     measured = quantity.rate(worst.rate)
     where = " to ".join(dict.fromkeys(f"{end.host} {end.device}" for end in (worst.src, worst.dst)))
     message = (
@@ -87,9 +81,24 @@ def _check(
     )
     if bad:
         message += f" The cause is {host_list(bad)}."
-    hosts = tuple(in_order(end.host for link in missed for end in (link.src, link.dst)))
+    hosts = tuple(in_order(end.host for end in missed.ends()))
     verdict.findings.append(
         Finding(
             "limit", message, title, hosts, tuple(bad), (), None, measured, limit, quantity.unit
         )
     )
+
+
+def _hosts_to_drain(links: Links) -> list[str]:
+    """That is the answer only if few hosts miss the limit, and the rest then meet it."""
+    everyone, is_met = {end.host for end in links.ends()}, links.deficit <= 0
+    # A collective is as slow as its slowest link, on every rank.
+    if links[0].traits.op == "collective" or (len(everyone) > 1 and not is_met.any()):
+        return []
+    culprits = blame(Comparison(links, noise=0, least_tolerance=0, finds_boundaries=True))
+    bad = {host for culprit in culprits for host in faulty_hosts(culprit)}
+    is_good = np.array([end.host not in bad for end in links.catalogue.ends])
+    helps = (
+        2 * len(bad) <= len(everyone) and (is_met & is_good[links.src] & is_good[links.dst]).any()
+    )
+    return in_order(bad) if helps or len(everyone) == 1 else []

@@ -3,13 +3,18 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import count
 from typing import Any
+
+import numpy as np
 
 from linkgauge.orchestrator.check.baselines import Comparison, grouped
 from linkgauge.orchestrator.check.blame import Hub, blame
 from linkgauge.orchestrator.check.findings import Finding, Verdict, host_list, in_order
-from linkgauge.orchestrator.check.links import BANDWIDTH, UNDISTURBED, End, Link, Row, link_of
+from linkgauge.orchestrator.check.gather import COLUMNS, links_of
+from linkgauge.orchestrator.check.links import BANDWIDTH, UNDISTURBED, End, Link, Links, Row, split
 from linkgauge.orchestrator.check.slow import name_of
+from linkgauge.orchestrator.store.stored import StoredTest
 from linkgauge.orchestrator.units import counted
 
 _ONE_WAY, _BOTH_WAYS, _PEER = "host_gb_per_s", "host_both_ways_gb_per_s", "peer_gb_per_s"
@@ -20,7 +25,7 @@ def check_models(
     title: str,
     pattern: str,
     params: Mapping[str, Any],
-    rows: Sequence[Row],
+    test: StoredTest,
     hardware: Mapping[End, Row],
     verdict: Verdict,
 ) -> None:
@@ -30,27 +35,31 @@ def check_models(
     if not entries and (pattern != "healthcheck" or expect.get("min_gb_per_s")):
         return
     # With the other direction unmeasured, a rate is neither that of one way nor that of both.
-    measured = [] if traffic.get("reverse") == "background" else list(_measured(rows, hardware))
+    links = links_of(test.tables(*COLUMNS), hardware, BANDWIDTH)
+    measured = [] if traffic.get("reverse") == "background" else list(_measured(test, links))
     if entries and not measured:
         message = f"{title}: nothing was measured that by_model applies to."
         verdict.findings.append(Finding("limit", message, title))
-    judged: dict[str, list[Link]] = {}
+    judged: dict[str, list[int]] = {}
     unjudged: dict[str, set[End]] = {}
-    for key, gpu, link in measured:
+    for key, gpu, own in measured:
         model = hardware[gpu]["model"]
-        link.expected = _limit(entries, model, key)
-        if not link.expected:
+        flags = {flag for position in own for flag in links[position].traits.flags}
+        # The first stands for them all.
+        links.rate[own[0]] = links.rate[own].sum()
+        links.expected[own[0]] = limit = _limit(entries, model, key)
+        if not limit:
             unjudged.setdefault(f'by_model has no {key} for "{model}"', set()).add(gpu)
-        elif doubt := _doubt(key, link):
+        elif doubt := _doubt(key, flags):
             unjudged.setdefault(f"{key} cannot be applied, because {doubt}", set()).add(gpu)
         else:
-            judged.setdefault(key, []).append(link)
+            judged.setdefault(key, []).append(own[0])
     for why, gpus in unjudged.items():
         where = f"{counted(len(gpus), 'GPU')} of {host_list(gpu.host for gpu in gpus)}"
         verdict.notes.append(f"{title}: not judged on {where}: {why}.")
-    for key, links in judged.items():
-        verdict.compared += len(links)
-        verdict.findings += _bounded(title, key, links)
+    for key, positions in judged.items():
+        verdict.compared += len(positions)
+        verdict.findings += _bounded(title, key, links.take(np.array(positions)))
 
 
 def _limit(entries: Sequence[Mapping[str, Any]], model: str, key: str) -> float:
@@ -61,38 +70,40 @@ def _limit(entries: Sequence[Mapping[str, Any]], model: str, key: str) -> float:
     return 0.0
 
 
-def _doubt(key: str, link: Link) -> str | None:
-    if key == _BOTH_WAYS and "not_overlapped" in link.flags:
+def _doubt(key: str, flags: set[str]) -> str | None:
+    if key == _BOTH_WAYS and "not_overlapped" in flags:
         return "the two directions did not run together"
-    return "one GPU stood for several" if key == _PEER and "shared_gpu" in link.flags else None
+    return "one GPU stood for several" if key == _PEER and "shared_gpu" in flags else None
 
 
-def _measured(rows: Sequence[Row], hardware: Mapping[End, Row]) -> Iterator[tuple[str, End, Link]]:
-    """Yield (limit's key, GPU, link). All that crosses a GPU's host link in a step is one link."""
-    to_host: dict[tuple[int, End], list[Row]] = {}
-    for row in rows:
+def _measured(test: StoredTest, links: Links) -> Iterator[tuple[str, End, list[int]]]:
+    """Yield (limit's key, GPU, positions in `links`), which has the rows that have a rate.
+
+    All that crosses a GPU's host link in a step is judged as one.
+    """
+    to_host: dict[tuple[int, End], list[int | None]] = {}
+    positions = count()
+    columns = ("op", "condition", "step_index", "gb_per_s")
+    ends = ("src_host", "src_device", "dst_host", "dst_device")
+    for row in (row for table in test.tables(*columns, *ends) for row in table.to_pylist()):
+        position = next(positions) if row["gb_per_s"] else None
         src, dst = (End(row[f"{end}_host"], row[f"{end}_device"]) for end in ("src", "dst"))
         is_inside = row["op"] == "transfer" and src.host == dst.host and src != dst
         if not is_inside or row["condition"] not in UNDISTURBED:
             continue
         if src.is_gpu != dst.is_gpu:
-            to_host.setdefault((row["step_index"], src if src.is_gpu else dst), []).append(row)
-        elif src.is_gpu and row["gb_per_s"]:
-            yield _PEER, src, link_of(row, BANDWIDTH, hardware)
-    for (_, gpu), own in to_host.items():
-        if all(row["gb_per_s"] for row in own):
-            links = [link_of(row, BANDWIDTH, hardware) for row in own]
-            whole = replace(
-                links[0],
-                rate=sum(link.rate for link in links),
-                flags=tuple(flag for link in links for flag in link.flags),
-            )
-            yield _BOTH_WAYS if len({k.src.is_gpu for k in links}) > 1 else _ONE_WAY, gpu, whole
+            to_host.setdefault((row["step_index"], src if src.is_gpu else dst), []).append(position)
+        elif src.is_gpu and position is not None:
+            yield _PEER, src, [position]
+    for (_, gpu), found in to_host.items():
+        if len(own := [position for position in found if position is not None]) == len(found):
+            is_both_ways = len({links[position].src.is_gpu for position in own}) > 1
+            yield _BOTH_WAYS if is_both_ways else _ONE_WAY, gpu, own
 
 
-def _bounded(title: str, key: str, links: Sequence[Link]) -> list[Finding]:
-    by_host = grouped(links, lambda link: link.src.host)
-    findings = [finding for own in by_host.values() for finding in _findings(title, key, own)]
+def _bounded(title: str, key: str, links: Links) -> list[Finding]:
+    by_host = list(split(links, links.src_host))
+    findings = [finding for own in by_host for finding in _findings(title, key, own)]
     if rest := findings[_MOST_FINDINGS:]:
         hosts = tuple(in_order(host for finding in rest for host in finding.hosts))
         message = f"{title}: {key} was missed {len(rest):,} more times, on {host_list(hosts)}."
@@ -103,7 +114,7 @@ def _bounded(title: str, key: str, links: Sequence[Link]) -> list[Finding]:
     return findings
 
 
-def _findings(title: str, key: str, links: Sequence[Link]) -> Iterator[Finding]:
+def _findings(title: str, key: str, links: Links) -> Iterator[Finding]:
     """Of one host."""
     host = links[0].src.host
 

@@ -3,26 +3,44 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from linkgauge.orchestrator.analysis.rows import table_of
 from linkgauge.orchestrator.check.baselines import Comparison, comparisons
 from linkgauge.orchestrator.check.blame import Culprit, Hub, blame
-from linkgauge.orchestrator.check.links import End, Link, Row, links_of
+from linkgauge.orchestrator.check.gather import COLUMNS, Gatherer
+from linkgauge.orchestrator.check.links import End, Link, Links, Row
+
+_ROWS_AT_ONCE = 16_384
 
 
 class Retester:
-    """Takes a survey's rows step by step, and then names the pairs to run again."""
+    """Takes a survey's rows step by step, and then names the pairs to run again.
+
+    It keeps 32 bytes of each row.
+    """
 
     def __init__(self, pattern: str, hardware: Mapping[End, Row]) -> None:
-        self._pattern, self._hardware = pattern, hardware
-        self._links: list[Link] = []
+        self._pattern = pattern
+        self._gatherer = Gatherer(hardware)
+        self._waiting: list[Sequence[Row]] = []
+        self._count = 0
 
     def add(self, rows: Iterable[Row]) -> None:
-        self._links += links_of(rows, self._hardware)
+        self._waiting.append(rows if isinstance(rows, Sequence) else list(rows))
+        self._count += len(self._waiting[-1])
+        if self._count >= _ROWS_AT_ONCE:
+            self._gather()
 
     def pairs(self) -> list[tuple[str, str]]:
-        return pairs_to_retest(self._pattern, self._links)
+        self._gather()
+        return _pairs_to_retest(self._pattern, self._gatherer.links())
+
+    def _gather(self) -> None:
+        if self._count:
+            self._gatherer.add(table_of(self._waiting, COLUMNS))
+        self._waiting, self._count = [], 0
 
 
-def pairs_to_retest(pattern: str, links: Sequence[Link]) -> list[tuple[str, str]]:
+def _pairs_to_retest(pattern: str, links: Links) -> list[tuple[str, str]]:
     """Pairs of devices, the weightiest first. A slow host costs a few, not one for each link."""
     return [
         (src.device, dst.device)
@@ -73,6 +91,5 @@ def _best_ends(comparison: Comparison, culprits: Sequence[Culprit]) -> list[End]
     slow = Counter(
         end for culprit in culprits for link in culprit.links for end in (link.src, link.dst)
     )
-    healthy = (link for link in comparison.links if link.deficit <= comparison.tolerance)
-    ends = {end for link in healthy for end in (link.src, link.dst)}
+    ends = comparison.links.ends(comparison.links.deficit <= comparison.tolerance)
     return sorted(ends, key=lambda end: (slow[end], end))

@@ -1,12 +1,14 @@
 """Findings about what is slower than its like."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from statistics import median
+
+import numpy as np
 
 from linkgauge.orchestrator.check.baselines import Comparison, comparisons
 from linkgauge.orchestrator.check.blame import Boundary, Culprit, Hub, blame
 from linkgauge.orchestrator.check.findings import Finding, Kind, Verdict, host_list, in_order
-from linkgauge.orchestrator.check.links import Link
+from linkgauge.orchestrator.check.links import Link, Links
 from linkgauge.orchestrator.units import counted
 
 _MOST_LINK_FINDINGS = 20
@@ -14,7 +16,7 @@ _NOISE_WORTH_A_NOTE = 1.5
 """Times the least tolerance."""
 
 
-def check_slowness(title: str, pattern: str, links: Iterable[Link], verdict: Verdict) -> None:
+def check_slowness(title: str, pattern: str, links: Links, verdict: Verdict) -> None:
     for comparison in comparisons(pattern, links):
         if comparison.is_hopeless:
             verdict.notes.append(
@@ -32,8 +34,10 @@ def check_slowness(title: str, pattern: str, links: Iterable[Link], verdict: Ver
 
 
 def _note_slow_rails(title: str, comparison: Comparison, verdict: Verdict) -> None:
-    rails = {link.kind: link.expected for link in comparison.links if link.crosses}
-    best, quantity = max(rails.values(), default=0), comparison.links[0].quantity
+    links = comparison.links
+    examples = links.take(np.unique(links.trait, return_index=True)[1])
+    rails = {link.traits.kind: link.expected for link in examples if link.crosses}
+    best, quantity = max(rails.values(), default=0), links[0].traits.quantity
     slow = {rail: rate for rail, rate in rails.items() if rate < best * (1 - comparison.tolerance)}
     if slow:
         verdict.notes.append(
@@ -71,7 +75,8 @@ def _is_slow_alone(link: Link, comparison: Comparison) -> bool:
     if link.retest is not None:
         deficit = 1 - max(link.rate, link.retest) / link.expected
         return comparison.convicts_alone(deficit, was_retested=True)
-    is_doubtful = "unstable" in link.flags or "not_overlapped" in link.flags or link.is_retest
+    flags = link.traits.flags
+    is_doubtful = "unstable" in flags or "not_overlapped" in flags or link.traits.is_retest
     return not is_doubtful and comparison.convicts_alone(link.deficit, was_retested=False)
 
 
@@ -105,7 +110,7 @@ def faulty_hosts(culprit: Culprit) -> tuple[str, ...]:
 
 
 def _finding(title: str, culprit: Culprit, recovered: bool) -> Finding:
-    links, what, quantity = culprit.links, culprit.what, culprit.links[0].quantity
+    links, what, quantity = culprit.links, culprit.what, culprit.links[0].traits.quantity
     middle = sorted(links, key=lambda link: link.deficit)[len(links) // 2]
     measured, expected = quantity.rate(middle.rate), quantity.rate(middle.expected)
     message = (

@@ -1,45 +1,100 @@
-"""Findings about ops that gave no number."""
+"""Findings about ops that gave no number, and about hosts that a run went on without."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 
-from linkgauge.orchestrator.check.findings import Finding, Verdict, host_list, in_order
-from linkgauge.orchestrator.check.links import Row
+import numpy as np
+from numpy.typing import NDArray
+
+from linkgauge.orchestrator.check.findings import (
+    SHARE_TO_CONVICT,
+    Finding,
+    Verdict,
+    host_list,
+    in_order,
+)
+from linkgauge.orchestrator.check.links import Mask, Row
+from linkgauge.orchestrator.store.columns import among, coded
+from linkgauge.orchestrator.store.stored import StoredTest
 from linkgauge.orchestrator.units import counted
 
-_SHARE_TO_CONVICT = 0.75
+_FAULTS = ("corrupt", "failed", "timeout")
 
 
-def check_statuses(title: str, rows: Sequence[Row], verdict: Verdict) -> None:
-    tried = [row for row in rows if row["status"] != "skipped"]
-    for status in ("corrupt", "failed", "timeout"):
-        if bad := [row for row in tried if row["status"] == status]:
-            message = f"{title}: {counted(len(bad), 'op')} ended as {status}: {bad[0]['reason']}."
-            hosts, at_fault = in_order(_hosts(bad)), in_order(_at_fault(status, tried))
+@dataclass(frozen=True)
+class _Ops:
+    hosts: list[str]
+    src: NDArray[np.int32]
+    dst: NDArray[np.int32]
+    is_collective: Mask
+    is_retest: Mask
+    has_status: dict[str, Mask]
+
+    def hosts_of(self, chosen: Mask) -> set[str]:
+        return {self.hosts[number] for number in np.union1d(self.src[chosen], self.dst[chosen])}
+
+
+def check_statuses(title: str, test: StoredTest, verdict: Verdict) -> None:
+    if all(among(table["status"], "ok").all() for table in test.tables("status")):
+        return
+    ops = _read(test)
+    for status in _FAULTS:
+        if count := int((bad := ops.has_status[status]).sum()):
+            (first,) = test.rows(np.flatnonzero(bad)[:1])
+            message = f"{title}: {counted(count, 'op')} ended as {status}: {first['reason']}."
+            hosts, at_fault = in_order(ops.hosts_of(bad)), in_order(_at_fault(status, ops))
             verdict.findings.append(
                 Finding("failed", message, title, tuple(hosts), tuple(at_fault))
             )
-    if tried and (left_out := _hosts(rows) - _hosts(tried)):
-        verdict.notes.append(f"{title}: every op of {host_list(left_out)} was skipped.")
+    skipped = ops.has_status["skipped"]
+    if not skipped.all() and (idle := ops.hosts_of(skipped) - ops.hosts_of(~skipped)):
+        verdict.notes.append(f"{title}: every op of {host_list(idle)} was skipped.")
 
 
-def _hosts(rows: Iterable[Row]) -> set[str]:
-    return {row[end] for row in rows for end in ("src_host", "dst_host")}
+def check_left_out(entries: Iterable[Row], verdict: Verdict) -> None:
+    for entry in entries:
+        hosts = (entry["host"],)
+        message = f"{entry['reason'].rstrip('.')}."
+        if entry["host"] not in message:
+            message = f"{entry['host']} was left out: {message}"
+        if entry["is_at_fault"]:
+            verdict.findings.append(Finding("left_out", message, None, hosts, hosts))
+        else:
+            verdict.notes.append(message)
 
 
-def _at_fault(status: str, rows: Sequence[Row]) -> Iterator[str]:
+def _read(test: StoredTest) -> _Ops:
+    hosts: dict[str, int] = {}
+    statuses = ("ok", "skipped", *_FAULTS)
+    pieces = []
+    for table in test.tables("src_host", "dst_host", "op", "condition", "status"):
+        ends = (
+            np.array([hosts.setdefault(name, len(hosts)) for name in names], np.int32)[codes]
+            for codes, names in (coded(table["src_host"]), coded(table["dst_host"]))
+        )
+        kinds = among(table["op"], "collective"), among(table["condition"], "retest")
+        pieces.append((*ends, *kinds, *(among(table["status"], status) for status in statuses)))
+    src, dst, is_collective, is_retest, *masks = map(np.concatenate, zip(*pieces, strict=True))
+    has_status = dict(zip(statuses, masks, strict=True))
+    return _Ops(list(hosts), src, dst, is_collective, is_retest, has_status)
+
+
+def _at_fault(status: str, ops: _Ops) -> Iterator[str]:
     """A bad op between two hosts could be the fault of either, so it takes more than one."""
-    rows = [row for row in rows if row["op"] != "collective"]
-    between = [row for row in rows if row["src_host"] != row["dst_host"]]
+    is_ok, is_bad, count = ops.has_status["ok"], ops.has_status[status], len(ops.hosts)
+    tried = ~ops.is_collective & ~ops.has_status["skipped"]
     if status == "corrupt":
-        inside = (row for row in rows if row["src_host"] == row["dst_host"])
-        yield from (row["src_host"] for row in inside if row["status"] == status)
-    for own, other in (("src_host", "dst_host"), ("dst_host", "src_host")):
-        by_host: dict[str, list[Row]] = {}
-        for row in between:
-            by_host.setdefault(row[own], []).append(row)
+        yield from ops.hosts_of(tried & is_bad & (ops.src == ops.dst))
+    # A retest sets a good host against a suspect, so its failure says nothing about the good one.
+    between = tried & (ops.src != ops.dst) & (is_ok | ~ops.is_retest)
+    for own, other in ((ops.src, ops.dst), (ops.dst, ops.src)):
         # Only partners that work with somebody else bear witness.
-        working = {row[other] for row in between if row["status"] == "ok"}
-        for host, ops in by_host.items():
-            partners = [row[other] for row in ops if row["status"] == status]
-            if len(partners) >= _SHARE_TO_CONVICT * len(ops) and len(working & set(partners)) > 1:
-                yield host
+        is_working = np.bincount(other[between & is_ok], minlength=count) > 0
+        witnessed = between & is_bad & is_working[other]
+        pairs = np.unique(own[witnessed].astype(np.int64) * count + other[witnessed])
+        witnesses, bad, total = (
+            np.bincount(hosts, minlength=count)
+            for hosts in (pairs // count, own[between & is_bad], own[between])
+        )
+        convicted = (bad >= SHARE_TO_CONVICT * total) & (witnesses > 1)
+        yield from (ops.hosts[number] for number in np.flatnonzero(convicted))

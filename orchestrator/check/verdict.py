@@ -5,11 +5,12 @@ from linkgauge.orchestrator.analysis.series import split_series
 from linkgauge.orchestrator.check import hardware
 from linkgauge.orchestrator.check.baselines import LEAST_HOSTS
 from linkgauge.orchestrator.check.findings import Finding, Verdict, host_list
+from linkgauge.orchestrator.check.gather import COLUMNS, links_of
 from linkgauge.orchestrator.check.limits import check_limits
-from linkgauge.orchestrator.check.links import by_end, links_of
+from linkgauge.orchestrator.check.links import by_end
 from linkgauge.orchestrator.check.models import check_models
 from linkgauge.orchestrator.check.slow import check_slowness
-from linkgauge.orchestrator.check.statuses import check_statuses
+from linkgauge.orchestrator.check.statuses import check_left_out, check_statuses
 from linkgauge.orchestrator.store.reader import Run
 from linkgauge.orchestrator.units import counted
 
@@ -19,13 +20,16 @@ def check(run: Run) -> Verdict:
     tests = run.manifest["plan"]["tests"]
     devices = run.table("devices").to_pylist()
     by_device = by_end(devices)
-    for rows in run.rows_by_test():
-        test = tests[rows[0]["test_index"]]
+    for stored in run.tests:
+        test = tests[stored.index]
         title = f"{test['name']} {test['sweep']}".strip()
-        check_slowness(title, test["pattern"], links_of(rows, by_device), verdict)
-        check_limits(title, test["params"], rows, by_device, verdict)
-        check_models(title, test["pattern"], test["params"], rows, by_device, verdict)
-        check_statuses(title, rows, verdict)
+        check_slowness(
+            title, test["pattern"], links_of(stored.tables(*COLUMNS), by_device), verdict
+        )
+        check_limits(title, test["params"], stored, by_device, verdict)
+        check_models(title, test["pattern"], test["params"], stored, by_device, verdict)
+        check_statuses(title, stored, verdict)
+    check_left_out(run.manifest.get("left_out", ()), verdict)
     wanted = [(test["params"]["expect"] or {}).get("gpus_per_host") or 0 for test in tests]
     if not run.has_only_counters:
         hardware.check_gpu_counts(devices, max(wanted), verdict)
@@ -58,5 +62,7 @@ def _slurm_names(run: Run) -> dict[str, str]:
     """Slurm's own names, if they differ: some launchers hand one node's name to all."""
     names = {host: entry["slurm_name"] for host, entry in run.manifest["hosts"].items()}
     if None in names.values() or len(set(names.values())) < len(names):
-        return {host: host.split(".")[0] for host in names}
+        names = {host: host.split(".")[0] for host in names}
+    for entry in run.manifest.get("left_out", ()):
+        names.setdefault(entry["host"], entry["slurm_name"] or entry["host"].split(".")[0])
     return names

@@ -8,7 +8,7 @@ from typing import Any
 from linkgauge.orchestrator.dispatch.base import Dispatcher
 from linkgauge.orchestrator.errors import Stopped
 from linkgauge.workers.messages import Failure, Request
-from linkgauge.workers.wire import decode, encode
+from linkgauge.workers.wire import decode, encode, encode_fields
 
 _POLL_S = 0.1
 _AGENT_GRACE_S = (3.0, 30.0)
@@ -31,17 +31,28 @@ class Agents:
     def ask(
         self, requests: Mapping[int, object], timeout_s: float, in_agent: Container[int] = ()
     ) -> dict[int, Any]:
-        """Send each rank its request, and return every reply. A reply may be a `Failure`."""
+        """Send each rank its request, and return every reply. A reply may be a `Failure`.
+
+        Ranks that are given the same object share its encoding, and equal replies are one object.
+        A request may also be given already encoded.
+        """
         if not requests:
             return {}
         self.check_interrupt()
         replies: dict[int, Any] = {}
+        lost, send = self.lost, self.dispatcher.send
+        frames: tuple[dict[int, bytes], ...] = ({}, {})
         for rank, body in requests.items():
-            if rank in self.lost:
-                replies[rank] = self.lost[rank]
-            else:
-                request = Request(encode(body), timeout_s, rank in in_agent)
-                self.dispatcher.send(rank, encode(request))
+            if rank in lost:
+                replies[rank] = lost[rank]
+                continue
+            is_inner = rank in in_agent
+            if (request := frames[is_inner].get(id(body))) is None:
+                encoded = body if type(body) is bytes else encode(body)
+                request = encode_fields(Request, encoded, timeout_s, is_inner)
+                frames[is_inner][id(body)] = request
+            send(rank, request)
+        decoded: dict[bytes, Any] = {}
         least_s, most_s = _AGENT_GRACE_S
         deadline = time.monotonic() + timeout_s + min(most_s, max(least_s, timeout_s))
         while len(replies) < len(requests):
@@ -50,8 +61,14 @@ class Agents:
             for rank, frame in arrived:
                 if frame is None:
                     self._lose(rank, Failure("failed", "its agent died"))
-                if rank in requests:
-                    replies[rank] = self.lost.get(rank) or decode(frame or b"")
+                if rank not in requests:
+                    continue
+                if frame is None or rank in lost:
+                    replies[rank] = lost[rank]
+                elif frame in decoded:
+                    replies[rank] = decoded[frame]
+                else:
+                    replies[rank] = decoded[frame] = decode(frame)
             if not arrived and time.monotonic() > deadline:
                 for rank in requests.keys() - replies.keys():
                     replies[rank] = self._lose(rank, Failure("timeout", "its agent fell silent"))

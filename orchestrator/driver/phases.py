@@ -1,8 +1,9 @@
 """Takes one step through its phases, on all of its ranks. Each phase has its own deadline."""
 
 import math
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from linkgauge.orchestrator.analysis.outcome import Intervals, Outcome, RankFailure
@@ -13,7 +14,8 @@ from linkgauge.orchestrator.driver.clock import Clock
 from linkgauge.orchestrator.planner.steps import PlannedStep
 from linkgauge.orchestrator.units import format_seconds
 from linkgauge.workers import messages as m
-from linkgauge.workers.ops import MAX_ITERATIONS, Schedule
+from linkgauge.workers.ops import MAX_ITERATIONS, Schedule, Task
+from linkgauge.workers.wire import encode_fields
 
 
 class StepRunner:
@@ -48,16 +50,26 @@ class _Phases:
         self._clock = runner.clock
         self._outcome = Outcome()
         self._tasks = step.tasks()
-        self._in_agent = {rank for rank, task in self._tasks.items() if task.uses_mpi}
+        self._in_agent = {
+            device.rank
+            for routed in step.ops
+            if routed.path == "mpi"
+            for device in routed.op.devices
+        }
 
     def run(self) -> Outcome:
-        prepared = self._ask("prepare", lambda rank: m.Prepare(self._tasks[rank]))
+        prepared = self._ask("prepare", self._by_task(partial(encode_fields, m.Prepare)))
         self._cancel()
         offers: m.Offers = {}
         for rank, reply in prepared.items():
             for meeting, offer in reply.offers.items():
                 offers.setdefault(meeting, {})[rank] = offer
-        ready = self._ask("warm up", lambda rank: m.WarmUp(self._own(offers, rank)))
+        ready = self._ask(
+            "warm up",
+            self._by_task(lambda task: encode_fields(m.WarmUp, _own(offers, task)))
+            if offers
+            else self._to_all(m.WarmUp({})),
+        )
         self._cancel()
         if self._step.schedule.one_by_one:
             self._measure_one_by_one(ready.values())
@@ -65,11 +77,11 @@ class _Phases:
             self._outcome.intervals = self._measure(self._step.schedule, ready.values())
         # CUDA forbids freeing memory that another process still has open.
         release = all(routed.path != "ipc" for routed in self._step.ops)
-        for reply in self._ask("verify", lambda _: m.Verify(release)).values():
+        for reply in self._ask("verify", self._to_all(m.Verify(release))).values():
             for index, fault in reply.faults.items():
                 self._outcome.faults.setdefault(index, fault)
         holding = self._outcome.cancelled.keys() if release else self._tasks.keys()
-        self._ask("release", lambda _: m.Release(), holding - self._outcome.failures.keys())
+        self._ask("release", dict.fromkeys(holding - self._outcome.failures.keys(), m.Release()))
         return self._outcome
 
     def _cancel(self) -> None:
@@ -79,26 +91,26 @@ class _Phases:
                 ranks = self._step.entangled([rank], self._runner.cluster) & self._tasks.keys()
                 self._outcome.cancelled |= dict.fromkeys(ranks, failure.reason)
 
-    def _own(self, offers: m.Offers, rank: int) -> m.Offers:
-        meetings = {routed.meeting for routed in self._tasks[rank].ops}
-        return {meeting: offers[meeting] for meeting in meetings if meeting in offers}
-
     def _measure(self, schedule: Schedule, ready: Collection[m.Ready]) -> dict[int, Intervals]:
         notice, clock = self._runner.notice, self._clock
         counts = _lockstep_counts(schedule, ready)
+        offsets_ns = {rank: clock.offset_ns(rank) for rank in self._active()}
         sent_ns = clock.now_ns()
         lead_s = max((reply.lead_s for reply in ready), default=0.0)
         start_ns = sent_ns + round((notice.seconds + lead_s) * 1e9)
-        replies = self._ask("go", lambda rank: m.Go(start_ns - clock.offset_ns(rank), counts))
+        go = {ns: encode_fields(m.Go, start_ns - ns, counts) for ns in offsets_ns.values()}
+        replies = self._ask("go", {r: go[ns] for r, ns in offsets_ns.items()})
         if replies:
-            heard_ns = max(reply.heard_ns + clock.offset_ns(r) for r, reply in replies.items())
+            heard_ns = max(reply.heard_ns + offsets_ns[r] for r, reply in replies.items())
             notice.learn(max(0, heard_ns - sent_ns) / 1e9)
         stopped = self._stop_background() if self._step.has_background else {}
-        return {
-            index: Intervals.of(timing, clock.offset_ns(rank))
-            for rank, reply in (*replies.items(), *stopped.items())
-            for index, timing in reply.by_op.items()
-        }
+        return Intervals.of_each(
+            {
+                index: (timing, offsets_ns[rank])
+                for rank, reply in (*replies.items(), *stopped.items())
+                for index, timing in reply.by_op.items()
+            }
+        )
 
     def _stop_background(self) -> dict[int, m.Timings]:
         """Ranks in lockstep first say how far they have gone, and all then go as far as any."""
@@ -107,12 +119,12 @@ class _Phases:
             for routed in self._step.ops
             if routed.op.background and routed.in_lockstep
         ]
-        held = self._ask("stop", lambda _: m.Hold()) if joined else {}
+        held = self._ask("stop", self._to_all(m.Hold())) if joined else {}
         turns: dict[object, int] = {}
         for group in components(joined):
             most = max((held[rank].turns for rank in group if rank in held), default=0)
             turns |= dict.fromkeys(group, most)
-        return self._ask("stop", lambda rank: m.Stop(turns.get(rank, 0)))
+        return self._ask("stop", {rank: m.Stop(turns.get(rank, 0)) for rank in self._active()})
 
     def _measure_one_by_one(self, ready: Collection[m.Ready]) -> None:
         whole, outcome = self._step.schedule, self._outcome
@@ -126,7 +138,7 @@ class _Phases:
                 whole, iterations=1, duration_s=0, settle_s=0 if count else whole.settle_s
             )
             again = m.Again(once, verify=whole.verify_each and count > 0)
-            for reply in self._ask("verify", dict.fromkeys(self._tasks, again).get).values():
+            for reply in self._ask("verify", self._to_all(again)).values():
                 for index, fault in reply.faults.items():
                     outcome.faults.setdefault(index, f"after iteration {count}, {fault}")
             found = self._measure(again.schedule, ready)
@@ -142,24 +154,36 @@ class _Phases:
             count += 1
         outcome.intervals = {index: Intervals.joined(parts) for index, parts in rounds.items()}
 
-    def _ask(
-        self, phase: str, request: Callable[[int], object], ranks: Iterable[int] | None = None
-    ) -> dict[int, Any]:
-        """Ask these ranks, or all that are still in the step. Returns the replies but failures."""
-        agents, outcome, timeout_s = self._runner.agents, self._outcome, self._step.timeout_s
-        if ranks is None:
-            ranks = (
-                r for r in self._tasks if r not in outcome.failures and r not in outcome.cancelled
-            )
-        replies = agents.ask({rank: request(rank) for rank in ranks}, timeout_s, self._in_agent)
-        for rank, reply in sorted(replies.items()):
-            if isinstance(reply, m.Failure):
-                reason = f"{agents.name(rank)}, in phase {phase}: {reply.cause}"
-                if reply.status == "timeout":
-                    reason += f" (timeout: {format_seconds(timeout_s)})"
-                outcome.failures[rank] = RankFailure(reply.status, reason)
-                del replies[rank]
+    def _active(self) -> Collection[int]:
+        """The ranks that are still in the step."""
+        out = self._outcome.failures.keys() | self._outcome.cancelled.keys()
+        return [rank for rank in self._tasks if rank not in out] if out else self._tasks
+
+    def _to_all(self, request: object) -> dict[int, object]:
+        return dict.fromkeys(self._active(), request)
+
+    def _by_task(self, request: Callable[[Task], object]) -> dict[int, object]:
+        """The two ends of a pair have one task, and so get one request."""
+        tasks = self._tasks
+        distinct = {id(task): task for task in tasks.values()}
+        requests = {key: request(task) for key, task in distinct.items()}
+        return {rank: requests[id(tasks[rank])] for rank in self._active()}
+
+    def _ask(self, phase: str, requests: Mapping[int, object]) -> dict[int, Any]:
+        """Returns the replies but failures."""
+        agents, timeout_s = self._runner.agents, self._step.timeout_s
+        replies = agents.ask(requests, timeout_s, self._in_agent)
+        for rank in sorted(rank for rank, reply in replies.items() if type(reply) is m.Failure):
+            failure = replies.pop(rank)
+            reason = f"{agents.name(rank)}, in phase {phase}: {failure.cause}"
+            if failure.status == "timeout":
+                reason += f" (timeout: {format_seconds(timeout_s)})"
+            self._outcome.failures[rank] = RankFailure(failure.status, reason)
         return replies
+
+
+def _own(offers: m.Offers, task: Task) -> m.Offers:
+    return {key: offers[key] for routed in task.ops if (key := routed.meeting) in offers}
 
 
 def _lockstep_counts(schedule: Schedule, ready: Iterable[m.Ready]) -> tuple[int, int]:

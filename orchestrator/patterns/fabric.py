@@ -2,18 +2,22 @@
 
 import random
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Annotated, Literal
+
+import numpy as np
+from numpy.typing import NDArray
 
 from linkgauge.orchestrator.cluster import Cluster
 from linkgauge.orchestrator.patterns.base import OverDevices, Step
 from linkgauge.orchestrator.patterns.engine import Pairwise
 from linkgauge.orchestrator.plan.fields import between, from_text, one_of
 from linkgauge.orchestrator.units import parse_count
-from linkgauge.workers.ops import Device, Op
+from linkgauge.workers.ops import Device, Op, Transfer
 
 Pair = tuple[int, int]
+Nodes = NDArray[np.int64]
 Rail = Sequence[Device | None]
 """One device of each node, or None where a node lacks it."""
 
@@ -35,10 +39,17 @@ class Fabric(OverDevices):
     @abstractmethod
     def op(self, src: Device, dst: Device) -> Op: ...
 
+    def op_maker(self) -> Callable[[Device, Device], Op]:
+        """`op`, for many calls."""
+        return self.op
+
+    def is_between_hosts(self, cluster: Cluster) -> bool:
+        return self.scope != "node" and len(cluster.hosts) > 1
+
     def find_rails(self, cluster: Cluster) -> list[Rail]:
         """All have the same length."""
         rails: list[Rail]
-        if self.scope == "node" or len(cluster.hosts) == 1:
+        if not self.is_between_hosts(cluster):
             rails = list(self.groups(cluster, "node"))
         else:
             (devices,) = self.groups(cluster, "cluster")
@@ -53,12 +64,12 @@ class Fabric(OverDevices):
         condition: Literal["retest"] | None = None,
     ) -> Iterator[Step]:
         """These pairs of nodes at once: on all rails together, or on one after the other."""
-        numbers = range(len(rails))
+        numbers, op = range(len(rails)), self.op_maker()
         for chosen in [numbers] if self.rails == "together" else [[n] for n in numbers]:
             ends = (
                 (n, rails[n][first], rails[n][second]) for first, second in pairs for n in chosen
             )
-            if found := [(number, self.op(src, dst)) for number, src, dst in ends if src and dst]:
+            if found := [(number, op(src, dst)) for number, src, dst in ends if src and dst]:
                 on_rails, ops = zip(*found, strict=True)
                 yield replace(self.step(ops, condition), rails=on_rails)
 
@@ -66,6 +77,17 @@ class Fabric(OverDevices):
 class TransferFabric(Fabric, Pairwise):
     def op(self, src: Device, dst: Device) -> Op:
         return self.transfer(src, dst)
+
+    def op_maker(self) -> Callable[[Device, Device], Op]:
+        """Transfers between the same kinds of device differ only in their ends."""
+        firsts: dict[tuple[str, str], Transfer] = {}
+
+        def op(src: Device, dst: Device) -> Op:
+            if (like := firsts.get((src.kind, dst.kind))) is None:
+                return firsts.setdefault((src.kind, dst.kind), self.transfer(src, dst))
+            return like.between(src, src if like.device is like.src else dst, dst)
+
+        return op
 
 
 def _rails(devices: Sequence[Device], cluster: Cluster, one_per_node: bool) -> list[Rail]:
@@ -112,18 +134,27 @@ class InRounds(Fabric):
         """The sets of transfers that one round takes."""
         return [pairs]
 
-    def steps(self, cluster: Cluster) -> Iterator[Step]:
-        rails = self.find_rails(cluster)
-        nodes = list(range(len(rails[0])))
-        numbers: Sequence[int] = range(round_count(len(nodes)))
-        if self.peers != "all" and self.peers < len(nodes) - 1:
+    def rounds(self, count: int) -> Iterator[tuple[Nodes, Nodes]]:
+        """Of each round among so many nodes, the first and the second node of every pair."""
+        nodes = list(range(count))
+        numbers: Sequence[int] = range(round_count(count))
+        if self.peers != "all" and self.peers < count - 1:
             generator = random.Random(self.seed)
             generator.shuffle(nodes)
             numbers = generator.sample(numbers, self.peers)
+        order = np.array(nodes)
         for number in numbers:
-            pairs = [(nodes[a], nodes[b]) for a, b in round_of(number, len(nodes))]
-            for direction in self.directions(pairs) if pairs else [[(0, 0)]]:
-                yield from self.steps_for(direction, rails)
+            firsts, seconds = _round(number, count)
+            yield order[firsts], order[seconds]
+
+    def steps(self, cluster: Cluster) -> Iterator[Step]:
+        rails = self.find_rails(cluster)
+        for ends in self.rounds(len(rails[0])):
+            yield from self.steps_of_round(_pairs(*ends), rails)
+
+    def steps_of_round(self, pairs: Sequence[Pair], rails: Sequence[Rail]) -> Iterator[Step]:
+        for direction in self.directions(pairs) if pairs else [[(0, 0)]]:
+            yield from self.steps_for(direction, rails)
 
     def retest_steps(self, pairs: Iterable[tuple[str, str]], cluster: Cluster) -> Iterator[Step]:
         """Each pair of devices' nodes, with nothing else running."""
@@ -138,10 +169,19 @@ def round_count(nodes: int) -> int:
     return nodes if nodes % 2 else nodes - 1
 
 
-def round_of(number: int, nodes: int) -> Iterator[Pair]:
+def round_of(number: int, nodes: int) -> list[Pair]:
+    return _pairs(*_round(number, nodes))
+
+
+def _round(number: int, nodes: int) -> tuple[Nodes, Nodes]:
     """The circle method. With an odd count, one node rests in each round."""
     circle = round_count(nodes)
-    for node in range(circle):
-        partner = circle if node == number else (2 * number - node) % circle
-        if node < partner < nodes:
-            yield node, partner
+    own = np.arange(circle)
+    partners = (2 * number - own) % circle
+    partners[number] = circle
+    kept = (own < partners) & (partners < nodes)
+    return own[kept], partners[kept]
+
+
+def _pairs(firsts: Nodes, seconds: Nodes) -> list[Pair]:
+    return list(zip(firsts.tolist(), seconds.tolist(), strict=True))

@@ -28,7 +28,7 @@ def obstacle_on_a_network(op: Transfer, transport: str) -> str | None:
         return f"a copy engine cannot send over {transport}"
     if op.mode == "read" and transport != "mpi":
         return f"{transport} has no one-sided read; mpi has"
-    if set(op.memories) - {"plain", "unpinned"}:
+    if op.memories and set(op.memories) - {"plain", "unpinned"}:
         return f"{transport} moves only plain memory: use G or C"
     if op.tuning.offset_bytes or op.tuning.sub_iterations > 1:
         return f"offset and sub_iterations do not apply over {transport}"

@@ -1,6 +1,6 @@
 """What a step takes: memory exactly, and time roughly."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 from linkgauge.orchestrator.cluster import Cluster
@@ -43,11 +43,11 @@ _DEADLINE_MARGIN = 200
 
 
 def memory_by_device(ops: Iterable[RoutedOp]) -> Counter[Device]:
-    needs: Counter[Device] = Counter()
+    needs: dict[Device, int] = defaultdict(int)
     for routed in ops:
         for device, size_bytes in routed.buffers:
             needs[device] += size_bytes
-    return needs
+    return Counter(needs)
 
 
 def memory_by_hardware(
@@ -68,11 +68,13 @@ def times_s(
     """How long the step should take, and a deadline that only a fault would miss."""
     if not ops:
         return 0.0, _DEADLINE_FLOOR_S
-    busy: dict[Device, float] = {}
+    busy: dict[Device, float] = defaultdict(float)
     for routed in ops:
         seconds = _iteration_s(routed)
-        for device in {routed.op.src, routed.op.dst}:
-            busy[device] = busy.get(device, 0.0) + seconds
+        src, dst = routed.op.src, routed.op.dst
+        busy[src] += seconds
+        if src.rank != dst.rank or src != dst:
+            busy[dst] += seconds
     iteration_s = max(busy.values())
     setup_s = max(
         size_bytes / (_GPU_SETUP_BYTES_PER_S if device.is_gpu else _HOST_SETUP_BYTES_PER_S)

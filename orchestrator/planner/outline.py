@@ -11,12 +11,14 @@ from linkgauge.orchestrator.patterns.base import Misfit, Traffic
 from linkgauge.orchestrator.patterns.fabric import InRounds
 from linkgauge.orchestrator.plan.model import Plan, Test
 from linkgauge.orchestrator.planner.cost import memory_by_hardware
+from linkgauge.orchestrator.planner.rounds import Miniature, miniatures
 from linkgauge.orchestrator.planner.steps import PlannedStep, plan_steps
 from linkgauge.orchestrator.units import format_size
 from linkgauge.workers.ops import Gemm
 
 _AUTO_SIZES_BYTES = (64 << 20, 256 << 20)
 _AUTO_LEAST_BYTES = 4 << 10
+_AUTO_HEADROOM = 4
 _AUTO_HOST_BYTES = 2 << 30
 _AUTO_GPU_BYTES = 8 << 30
 """The most that `size: auto` puts on one device, which bounds its time too."""
@@ -64,7 +66,7 @@ class Outline:
 def outline(
     plan: Plan, cluster: Cluster, between_steps: Callable[[], None] = lambda: None
 ) -> Outline:
-    """This goes through every step, which can take long; `between_steps` may raise."""
+    """This can take long; `between_steps` may raise."""
     mistakes = []
     tests = []
     for test in plan.tests:
@@ -79,13 +81,16 @@ def outline(
 
 def _outline_test(test: Test, cluster: Cluster, between_steps: Callable[[], None]) -> TestOutline:
     result = TestOutline(test)
-    for step in plan_steps([test], cluster):
+    for miniature in _miniatures(test, cluster):
         between_steps()
+        step = miniature.step
         result.steps += 1
-        result.ops += len(step.skipped) + sum(not routed.op.background for routed in step.ops)
+        result.ops += miniature.ops
         result.estimated_s += step.estimated_s
+        result.skipped.update(miniature.skipped)
+        if not miniature.is_new:
+            continue
         result.paths.update(routed.path for routed in step.ops)
-        result.skipped.update(skip.reason for skip in step.skipped)
         for where, _, needed, free in _demands(step, cluster):
             result.memory_bytes = max(result.memory_bytes, needed)
             if free is not None and needed > free:
@@ -97,6 +102,18 @@ def _outline_test(test: Test, cluster: Cluster, between_steps: Callable[[], None
                     "so use a smaller size or fewer ops.",
                 )
     return result
+
+
+def _miniatures(test: Test, cluster: Cluster, headroom: int = 1) -> Iterator[Miniature]:
+    """Other than in rounds between hosts, each step stands for itself."""
+    params = test.params
+    is_in_rounds = isinstance(params, InRounds) and params.is_between_hosts(cluster)
+    if is_in_rounds and params.applies_to(cluster):
+        yield from miniatures(test, cluster, headroom)
+        return
+    for step in plan_steps([test], cluster):
+        ops = len(step.skipped) + sum(not routed.op.background for routed in step.ops)
+        yield Miniature(step, ops, Counter(skip.reason for skip in step.skipped), is_new=True)
 
 
 def _demands(step: PlannedStep, cluster: Cluster) -> Iterator[tuple[str, bool, int, int | None]]:
@@ -132,11 +149,12 @@ def _resolve(test: Test, cluster: Cluster) -> Test:
 
 def _is_light(test: Test, cluster: Cluster) -> bool:
     are_alike = isinstance(test.params, InRounds)
-    for step in islice(plan_steps([test], cluster), 2 if are_alike else None):
+    for miniature in islice(_miniatures(test, cluster, _AUTO_HEADROOM), 2 if are_alike else None):
+        step = miniature.step
         if any(isinstance(routed.op, Gemm) for routed in step.ops):
             continue
         for _, is_gpu, needed, free in _demands(step, cluster):
             most = _AUTO_GPU_BYTES if is_gpu else _AUTO_HOST_BYTES
-            if needed > (most if free is None else min(most, free // 4)):
+            if needed > (most if free is None else min(most, free // _AUTO_HEADROOM)):
                 return False
     return True

@@ -1,6 +1,7 @@
 """Picks each op's path from where its ends are."""
 
 from dataclasses import replace
+from functools import cache
 
 from linkgauge.orchestrator.cluster import Cluster
 from linkgauge.orchestrator.planner.abilities import (
@@ -66,14 +67,23 @@ def _route(op: Op, cluster: Cluster) -> tuple[Op, Path]:
     device = op.dst if op.mode == "read" else op.src
     threads = op.network.streams if transport == "tcp" else 1
     blocks = op.blocks if transport == "nccl" else None
-    tuning = Tuning(fill=op.tuning.fill)
-    op = replace(
-        op, executor=executor, device=device, blocks=blocks, threads=threads, tuning=tuning
-    )
+    tuning = _only_fill(op.tuning.fill)
+    settings = (executor, device, blocks, threads, tuning)
+    if settings != (op.executor, op.device, op.blocks, op.threads, op.tuning):
+        op = replace(
+            op, executor=executor, device=device, blocks=blocks, threads=threads, tuning=tuning
+        )
     return op, transport
 
 
+@cache
+def _only_fill(fill: bytes) -> Tuning:
+    return Tuning(fill=fill)
+
+
 def _on_one_host(op: Op, cluster: Cluster) -> bool:
+    if cluster.host(op.src) != cluster.host(op.dst):
+        return False
     return len({cluster.host(device) for device in op.devices}) == 1
 
 
@@ -107,7 +117,7 @@ NetworkOp = Transfer | PingPong | Collective
 def _default_transport(op: NetworkOp, cluster: Cluster) -> Transport:
     if op.network.implies_tcp and not isinstance(op, Collective):
         return "tcp"
-    if all(device.is_gpu for device in op.devices):
+    if op.device.is_gpu and all(device.is_gpu for device in op.devices):
         has_nccl = all(_has_nccl(device, cluster) for device in op.devices)
         if has_nccl or not (cluster.mpi and cluster.mpi.gpu_memory):
             return "nccl"
@@ -141,7 +151,7 @@ def _check_mpi(op: NetworkOp, cluster: Cluster) -> None:
         raise NoPath("the mpi path needs its ends on two ranks")
     elif isinstance(op, PingPong) and op.size_bytes > _MOST_MPI_COUNT:
         raise NoPath("an MPI ping-pong takes less than 2 GiB")
-    if any(device.is_gpu for device in op.devices):
+    if cluster.has_gpus and any(device.is_gpu for device in op.devices):
         if not cluster.mpi.gpu_memory:
             raise NoPath(
                 f"this MPI library does not take GPU memory: use nccl, or {_USE_HOST_MEMORY}"

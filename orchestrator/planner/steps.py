@@ -2,10 +2,11 @@
 
 import hashlib
 import zlib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 
 from linkgauge.orchestrator.cluster import Cluster
 from linkgauge.orchestrator.components import components
@@ -44,7 +45,7 @@ class PlannedStep:
     def has_background(self) -> bool:
         return any(routed.op.background for routed in self.ops)
 
-    @property
+    @cached_property
     def searches(self) -> bool:
         return any(routed.searches for routed in self.ops)
 
@@ -59,11 +60,16 @@ class PlannedStep:
         return {member for group in groups for member in group if isinstance(member, int)}
 
     def tasks(self) -> dict[int, Task]:
-        shares: dict[int, list[RoutedOp]] = {}
-        for routed in self.ops:
-            for rank in {device.rank for device in routed.op.devices}:
-                shares.setdefault(rank, []).append(routed)
-        return {rank: Task(tuple(ops), self.schedule) for rank, ops in sorted(shares.items())}
+        """Ranks with the same ops get the same object."""
+        shares: dict[int, list[int]] = defaultdict(list)
+        for position, routed in enumerate(self.ops):
+            for device in routed.op.devices:
+                if not (own := shares[device.rank]) or own[-1] != position:
+                    own.append(position)
+        keys = {rank: tuple(shares[rank]) for rank in sorted(shares)}
+        op_at = self.ops.__getitem__
+        tasks = {key: Task(tuple(map(op_at, key)), self.schedule) for key in set(keys.values())}
+        return {rank: tasks[key] for rank, key in keys.items()}
 
 
 def plan_steps(tests: Iterable[Test], cluster: Cluster) -> Iterator[PlannedStep]:
@@ -151,7 +157,7 @@ def _route(step: Step, base_seed: int, cluster: Cluster) -> tuple[list[RoutedOp]
 
 def _step_id(identity: tuple[object, ...], step: Step, cluster: Cluster) -> str:
     """The same for the same work on the same hardware, whichever run or dispatcher does it."""
-    devices = dict.fromkeys(device for op in step.ops for device in op.devices)
+    devices = dict.fromkeys(chain.from_iterable(op.devices for op in step.ops))
     text = repr((identity, [cluster.identity(device) for device in devices]))
     return hashlib.blake2b(text.encode(), digest_size=8).hexdigest()
 
@@ -165,6 +171,8 @@ def _share_sms(ops: Sequence[RoutedOp], cluster: Cluster) -> tuple[RoutedOp, ...
         and routed.op.executor == "kernel"
         and routed.path != "nccl"
     }
+    if not kernels:
+        return tuple(ops)
     sharers = Counter(cluster.identity(op.device) for op in kernels.values())
     # All of a GPU's NCCL ops are one kernel.
     sharers.update({cluster.identity(d) for r in ops if r.path == "nccl" for d in r.op.devices})

@@ -2,14 +2,14 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import groupby
-from operator import itemgetter
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -17,6 +17,7 @@ import pyarrow.parquet as pq
 from linkgauge.orchestrator.errors import InputError
 from linkgauge.orchestrator.store.manifest import Manifest
 from linkgauge.orchestrator.store.schema import FORMAT_VERSION, MANIFEST, SCHEMAS
+from linkgauge.orchestrator.store.stored import Piece, StoredTest
 
 
 @dataclass(frozen=True)
@@ -30,18 +31,31 @@ class Run:
 
     @cached_property
     def statuses(self) -> Counter[str]:
-        counts = self.results["status"].value_counts().to_pylist()
-        return Counter({item["values"]: item["counts"] for item in counts})
+        counts: Counter[str] = Counter()
+        for part in self._result_parts:
+            found = self._read_results(part, ("status",))["status"].value_counts().to_pylist()
+            counts.update({item["values"]: item["counts"] for item in found})
+        return counts
 
     @property
     def succeeded(self) -> bool:
         """Something was measured, and nothing went wrong."""
         return "ok" in self.statuses and self.statuses.keys() <= {"ok", "skipped"}
 
+    @cached_property
+    def tests(self) -> list[StoredTest]:
+        """Those that have rows in `results/`."""
+        pieces: dict[int, list[Piece]] = {}
+        for part in self._result_parts:
+            indices = self._read_results(part, ("test_index",))["test_index"].to_numpy()
+            edges = np.flatnonzero(np.diff(indices, prepend=-1, append=-1)).tolist()
+            for first, end in pairwise(edges):
+                pieces.setdefault(int(indices[first]), []).append(Piece(part, first, end - first))
+        return [StoredTest(index, own, self._read_results) for index, own in pieces.items()]
+
     def rows_by_test(self) -> Iterator[list[dict[str, Any]]]:
         """The rows of `results/`, one test at a time."""
-        rows = (row for batch in self.results.to_batches(4096) for row in batch.to_pylist())
-        return (list(group) for _, group in groupby(rows, itemgetter("test_index")))
+        return (test.rows() for test in self.tests)
 
     @property
     def has_only_counters(self) -> bool:
@@ -54,8 +68,7 @@ class Run:
 
     def parts(self, dataset: str) -> Iterator[pa.Table]:
         """One file at a time. Text is dictionary-encoded, which is far smaller and quicker."""
-        texts = [field.name for field in SCHEMAS[dataset] if field.type == pa.string()]
-        return self._read(dataset, texts)
+        return self._read(dataset, _texts(dataset))
 
     def compact(self, dataset: str, metrics: Sequence[str] | None = None) -> pa.Table:
         """All of `parts`, or of `counters/` only the rows of some metrics."""
@@ -67,14 +80,51 @@ class Run:
         return pa.concat_tables(tables, promote_options="default")
 
     def _read(self, dataset: str, encoded: Sequence[str]) -> Iterator[pa.Table]:
+        parts = self._result_parts if dataset == "results" else self._list(dataset)
+        return (_read_part(part, encoded) for part in parts)
+
+    def _list(self, dataset: str) -> list[Path]:
         folder = self.directory / dataset
         if not folder.is_dir():
             raise InputError(f"{self.directory} is not a whole run: {dataset}/ is missing.")
-        for part in sorted(folder.glob("part-*.parquet")):
-            try:
-                yield pq.ParquetFile(part, read_dictionary=encoded).read()
-            except (OSError, pa.ArrowException) as error:
-                raise InputError(f"{part} cannot be read: {error}") from None
+        return sorted(folder.glob("part-*.parquet"))
+
+    @cached_property
+    def _result_parts(self) -> list[Path]:
+        """Listed once, so that all that is said of a live run is about the same rows."""
+        return self._list("results")
+
+    @cached_property
+    def _read_results(self) -> Callable[[Path, tuple[str, ...]], pa.Table]:
+        """The columns of the last file are kept, since it may hold hundreds of small tests."""
+        kept: dict[Path, dict[str, pa.ChunkedArray]] = {}
+
+        def read(part: Path, names: tuple[str, ...]) -> pa.Table:
+            if part not in kept:
+                kept.clear()
+            columns = kept.setdefault(part, {})
+            if missing := [name for name in dict.fromkeys(names) if name not in columns]:
+                table = _read_part(part, _texts("results"), missing)
+                present = set(table.column_names)
+                for name in missing:
+                    if name not in present:
+                        field = SCHEMAS["results"].field(name)
+                        table = table.append_column(field, pa.nulls(table.num_rows, field.type))
+                    columns[name] = table[name]
+            return pa.table({name: columns[name] for name in names})
+
+        return read
+
+
+def _texts(dataset: str) -> list[str]:
+    return [field.name for field in SCHEMAS[dataset] if field.type == pa.string()]
+
+
+def _read_part(part: Path, encoded: Sequence[str], columns: list[str] | None = None) -> pa.Table:
+    try:
+        return pq.ParquetFile(part, read_dictionary=encoded).read(columns)
+    except (OSError, pa.ArrowException) as error:
+        raise InputError(f"{part} cannot be read: {error}") from None
 
 
 def open_run(directory: Path) -> Run:

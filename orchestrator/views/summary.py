@@ -1,15 +1,22 @@
 """A run's results in the terminal: each test's tables, flags and reasons."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import Any
 
+import numpy as np
+import pyarrow.compute as pc
+from numpy.typing import NDArray
 from rich.console import Console
 from rich.table import Table
 
+from linkgauge.orchestrator.analysis.counter_summary import CounterSummary
 from linkgauge.orchestrator.analysis.flags import FLAGS
 from linkgauge.orchestrator.analysis.settings import Setting, settings_of
+from linkgauge.orchestrator.store.columns import among, coded, distinct
 from linkgauge.orchestrator.store.reader import Run
+from linkgauge.orchestrator.store.stored import StoredTest
 from linkgauge.orchestrator.units import counted, format_size
 from linkgauge.orchestrator.views import contention
 from linkgauge.orchestrator.views.counters import (
@@ -19,9 +26,12 @@ from linkgauge.orchestrator.views.counters import (
     summary_of,
 )
 from linkgauge.orchestrator.views.tables import Row, tables_of
+from linkgauge.orchestrator.views.tables.large import is_large_survey, large_tables
 from linkgauge.orchestrator.views.terminal import say
 
 _REASONS_SHOWN = 5
+_STEPS_READ = 8
+"""Of a large test: more than the table of counters shows."""
 
 
 def print_summary(run: Run, out: Console, counters: bool = False) -> None:
@@ -34,23 +44,17 @@ def print_summary(run: Run, out: Console, counters: bool = False) -> None:
         return
     flags: set[str] = set()
     settings: list[Setting] = []
-    summary = summary_of(run)
-    for test in run.rows_by_test():
+    has_counters = any(part.num_rows for part in run.parts("counters"))
+    summary = summary_of(run) if has_counters else None
+    for test in run.tests:
         out.print()
-        say(out, _heading(test), "bold")
-        if any(row["status"] == "ok" for row in test):
-            for item in tables_of(test):
-                out.print(item) if isinstance(item, Table) else say(out, item)
-        if test[0]["study_id"]:
-            settings += settings_of(test)
-            contention.print_l2(summary, test, out)
-        if counters or not test[0]["study_id"]:
-            print_steps(summary, test, out, counters)
-        counts = Counter(flag for row in test for flag in row["flags"])
-        if counts:
-            flags.update(counts)
-            text = ", ".join(f"{flag} ({count} of {len(test)})" for flag, count in counts.items())
-            say(out, f"flags: {text}", "yellow")
+        if is_large_survey(test):
+            _print_large(test, summary, out, counters)
+        else:
+            rows = test.rows()
+            _print_whole(rows, summary, out, counters)
+            settings += settings_of(rows) if rows[0]["study_id"] else ()
+        flags.update(_print_flags(test, out))
         _print_reasons(test, out)
     contention.print_choices(settings, out)
     if counters:
@@ -62,6 +66,64 @@ def print_summary(run: Run, out: Console, counters: bool = False) -> None:
     say(out, _closing_line(run), "green" if run.succeeded else "red")
 
 
+def _print_whole(
+    rows: Sequence[Row], summary: CounterSummary | None, out: Console, whole: bool
+) -> None:
+    say(out, _heading(rows), "bold")
+    if any(row["status"] == "ok" for row in rows):
+        _print_tables(tables_of(rows), out)
+    if summary and rows[0]["study_id"]:
+        contention.print_l2(summary, rows, out)
+    if summary and (whole or not rows[0]["study_id"]):
+        print_steps(summary, rows, out, whole)
+
+
+def _print_large(
+    test: StoredTest, summary: CounterSummary | None, out: Console, whole: bool
+) -> None:
+    """Only the rows that are shown become dicts."""
+    say(out, _heading(_unlike_rows(test)), "bold")
+    _print_tables(large_tables(test), out)
+    if summary:
+        print_steps(summary, test.rows(None if whole else _early_steps(test, summary)), out, whole)
+
+
+def _print_tables(items: Iterable[Table | str], out: Console) -> None:
+    for item in items:
+        out.print(item) if isinstance(item, Table) else say(out, item)
+
+
+def _unlike_rows(test: StoredTest) -> list[Row]:
+    """Enough for the heading."""
+    columns = ("test", "sweep", "op", "status", "size_bytes", "mode", "collective")
+    rows = []
+    for table in test.tables(*columns, "executor", "path"):
+        firsts, _ = distinct(*(coded(column)[0] for column in table.columns))
+        rows += table.take(firsts).to_pylist()
+    return rows
+
+
+def _early_steps(test: StoredTest, summary: CounterSummary) -> NDArray[np.int64]:
+    """The rows of the first steps, and of the first in which a link had errors."""
+    steps = test.numbers("step_index")
+    has_errors = np.concatenate(
+        [among(t["step_id"], *summary.errors) for t in test.tables("step_id")]
+    )
+    chosen = [np.unique(own)[:_STEPS_READ] for own in (steps, steps[has_errors])]
+    return np.flatnonzero(np.isin(steps, np.concatenate(chosen)))
+
+
+def _print_flags(test: StoredTest, out: Console) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    for table in test.tables("flags"):
+        found = pc.list_flatten(table["flags"]).value_counts().to_pylist()
+        counts.update({item["values"]: item["counts"] for item in found})
+    if counts:
+        text = ", ".join(f"{flag} ({count} of {len(test)})" for flag, count in counts.items())
+        say(out, f"flags: {text}", "yellow")
+    return counts
+
+
 def _print_warnings(run: Run, out: Console) -> None:
     for warning in run.manifest["warnings"]:
         say(out, f"warning: {warning}", "yellow")
@@ -70,51 +132,55 @@ def _print_warnings(run: Run, out: Console) -> None:
 def _closing_line(run: Run) -> str:
     manifest = run.manifest
     counts = ", ".join(f"{count:,} {status}" for status, count in run.statuses.most_common())
-    text = f"{manifest['plan']['name']}: {counted(run.results.num_rows, 'op')}"
+    text = f"{manifest['plan']['name']}: {counted(run.statuses.total(), 'op')}"
     text += f" ({counts})." if counts else "."
     if "ok" not in run.statuses:
         text += " Nothing was measured."
     if manifest["status"] != "complete":
-        done = len(
-            {
-                row["step_id"]
-                for rows in run.rows_by_test()
-                for row in rows
-                if row["condition"] != "retest"
-            }
+        steps = (
+            table["step_id"].filter(~among(table["condition"], "retest")).unique().to_pylist()
+            for test in run.tests
+            for table in test.tables("step_id", "condition")
         )
+        done = len(set(chain.from_iterable(steps)))
         why = manifest.get("stopped_because", "it is still running, or was killed")
         text += f" Only {done} of {counted(manifest['steps'], 'step')} finished: {why}."
     return f"{text} Results are in {run.directory}"
 
 
 def _heading(rows: Sequence[Row]) -> str:
-    def distinct(column: str) -> list[Any]:
+    def values(column: str) -> list[Any]:
         return list(dict.fromkeys(row[column] for row in moved if row[column] is not None))
 
     moved = [row for row in rows if row["op"] != "gemm" and row["status"] != "skipped"]
-    sizes = distinct("size_bytes")
+    sizes = values("size_bytes")
     facts = [
         f"{format_size(min(sizes))} to {format_size(max(sizes))}"
         if sizes[4:]
         else "/".join(map(format_size, sizes)),
-        "/".join(distinct("mode") + distinct("collective")),
-        "by " + "/".join(distinct("executor")),
-        "over " + "/".join(distinct("path")) if distinct("path") else "",
+        "/".join(values("mode") + values("collective")),
+        "by " + "/".join(values("executor")),
+        "over " + "/".join(values("path")) if values("path") else "",
     ]
     title = f"{rows[0]['test']} {rows[0]['sweep']}".strip()
     return f"{title}: {' '.join(filter(None, facts))}" if moved else title
 
 
-def _print_reasons(rows: Sequence[Row], out: Console) -> None:
-    by_reason: dict[tuple[str, str], list[Row]] = {}
-    for row in rows:
-        if row["reason"]:
-            by_reason.setdefault((row["status"], row["reason"]), []).append(row)
+def _print_reasons(test: StoredTest, out: Console) -> None:
+    counts: Counter[tuple[str, str]] = Counter()
+    examples: dict[tuple[str, str], str] = {}
+    for table in test.tables("status", "reason", "description"):
+        if table["reason"].null_count == table.num_rows:
+            continue
+        firsts, numbers = distinct(coded(table["status"])[0], coded(table["reason"])[0])
+        for row, count in zip(table.take(firsts).to_pylist(), np.bincount(numbers), strict=True):
+            if row["reason"]:
+                counts[row["status"], row["reason"]] += int(count)
+                examples.setdefault((row["status"], row["reason"]), row["description"])
     # Faults first: they must not be the ones that are cut off.
-    ordered = sorted(by_reason.items(), key=lambda item: item[0][0] in ("ok", "skipped"))
-    for (status, reason), found in ordered[:_REASONS_SHOWN]:
-        which = found[0]["description"] + (f" and {len(found) - 1} more" if found[1:] else "")
+    ordered = sorted(counts.items(), key=lambda item: item[0][0] in ("ok", "skipped"))
+    for (status, reason), count in ordered[:_REASONS_SHOWN]:
+        which = examples[status, reason] + (f" and {count - 1} more" if count > 1 else "")
         style = "yellow" if status in ("ok", "skipped") else "red"
         say(out, f"{'note' if status == 'ok' else status}: {which}: {reason}", style)
     if more := len(ordered[_REASONS_SHOWN:]):

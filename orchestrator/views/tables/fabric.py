@@ -38,6 +38,10 @@ def latencies(rows: Sequence[Row]) -> Iterator[Table | str]:
     """Half the round trip. The matrix has medians, and the table the tails."""
     if len(rows) > SLOWEST_SHOWN:
         yield from between_nodes(rows)
+    yield from tails(rows)
+
+
+def tails(rows: Sequence[Row]) -> Iterator[Table | str]:
     good = sorted((row for row in rows if row["seconds"]), key=lambda row: -row["p99_seconds"])
     columns = ("min_seconds", "seconds", "p90_seconds", "p99_seconds", "max_seconds")
     lines = (

@@ -33,12 +33,15 @@ def digest(rows: Sequence[Row]) -> Iterator[Table | str]:
     good = [row for row in rows if row["seconds"]]
     good.sort(key=lambda row: row["gb_per_s"] or -row["seconds"])
     if good:
-        worst, middle, best = (cell(good[position]) for position in (0, len(good) // 2, -1))
-        yield (
-            f"{counted(len(good), 'op')}: slowest {worst}, median {middle}, fastest {best} "
-            f"{unit(rows)}. The slowest:"
-        )
-        yield _op_table(good[:SLOWEST_SHOWN])
+        yield from digest_of(len(good), good[:SLOWEST_SHOWN], good[len(good) // 2], good[-1])
+
+
+def digest_of(count: int, slowest: Sequence[Row], middle: Row, best: Row) -> Iterator[Table | str]:
+    yield (
+        f"{counted(count, 'op')}: slowest {cell(slowest[0])}, median {cell(middle)}, "
+        f"fastest {cell(best)} {unit(slowest)}. The slowest:"
+    )
+    yield _op_table(slowest)
 
 
 def _op_table(rows: Sequence[Row]) -> Table:

@@ -1,0 +1,138 @@
+"""Planning, running and checking surveys of many hosts.
+
+python benchmarks/scale.py [plan] [simulated] [mpi] [ray]
+"""
+
+import json
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+from harness import LINKGAUGE, report, run_plan
+
+ROOT = Path(__file__).resolve().parent.parent
+PLANNED_HOSTS = 4096
+SIMULATED_HOSTS = 1024
+SLOW_RANK = 613
+REAL_RANKS = {"mpi": 32, "ray": 16}
+
+
+def measured(*command: str, exit_code: int = 0) -> tuple[str, float, float]:
+    """What the command printed, the seconds that it took, and its peak memory in MB."""
+    before = time.perf_counter()
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        assert process.stdout
+        text = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+    if os.waitstatus_to_exitcode(status) != exit_code:
+        sys.exit(f"{' '.join(command)} failed:\n{text}")
+    return text, time.perf_counter() - before, usage.ru_maxrss * 1024 / 1e6
+
+
+def plan() -> list[bool]:
+    results = []
+    for gpus in (0, 8):
+        cluster = ("--hosts", str(PLANNED_HOSTS), "--gpus-per-host", str(gpus))
+        text, seconds, peak_mb = measured(*LINKGAUGE, "plan", "survey", *cluster, "--json")
+        found = json.loads(text)
+        pairs = PLANNED_HOSTS * (PLANNED_HOSTS - 1)
+        if (found["steps"], found["ops"]) != (2 * (PLANNED_HOSTS - 1), pairs * max(1, gpus)):
+            sys.exit(f"the plan has {found['steps']} steps and {found['ops']} ops")
+        name = f"plan, {PLANNED_HOSTS:,} hosts with {gpus} GPUs"
+        results += [report(name, seconds, "s", most=5), report(name, peak_mb, "MB", most=300)]
+    return results
+
+
+def drive(directory: str, peers: str) -> None:
+    """In a process of its own, so that the peak memory is that of one run."""
+    sys.path.insert(0, str(ROOT))
+    from linkgauge.orchestrator.driver import loop
+    from linkgauge.orchestrator.plan.loader import load_plan
+    from tests.simulated import QuickDispatcher, Silent
+    from tests.support import inventory
+
+    class Watcher(Silent):
+        steps_mb = 0.0
+
+        def step_finished(self, step: Any, rows: Any) -> None:
+            if step.condition != "retest":
+                self.steps_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
+
+    survey = load_plan("survey", [f"peers={peers}", "counters.groups=[]"])
+    hosts = [inventory(f"node{number}") for number in range(SIMULATED_HOSTS)]
+    agents, watcher = QuickDispatcher(hosts, {SLOW_RANK: 0.8}), Watcher()
+    loop.run(survey, agents, loop.Options(Path(directory)), watcher, threading.Event())
+    print(json.dumps({"agents_s": agents.cpu_s, "steps_mb": watcher.steps_mb}))
+
+
+def simulated() -> list[bool]:
+    runs = []
+    for peers in (SIMULATED_HOSTS // 10, SIMULATED_HOSTS - 1):
+        with tempfile.TemporaryDirectory() as folder:
+            text, run_s, run_mb = measured(sys.executable, __file__, "drive", folder, str(peers))
+            run = json.loads(text) | {"run_s": run_s, "run_mb": run_mb}
+            command = (*LINKGAUGE, "check", folder, "--json")
+            text, run["check_s"], run["check_mb"] = measured(*command, exit_code=1)
+            if (named := json.loads(text)["bad_hosts"]) != [f"node{SLOW_RANK}"]:
+                sys.exit(f"check named {named}")
+            text, run["show_s"], run["show_mb"] = measured(*LINKGAUGE, "show", folder)
+            if f"{peers * SIMULATED_HOSTS:,} ops: slowest" not in text:
+                sys.exit(f"rows are missing:\n{text}")
+            run["files"] = sum(path.is_file() for path in Path(folder).rglob("*"))
+            run["total_s"] = run_s + run["check_s"]
+            runs.append(run)
+    tenth, whole = runs
+    name, steps = f"{SIMULATED_HOSTS:,} simulated agents", 2 * (SIMULATED_HOSTS - 1)
+    cost_s = (whole["run_s"] - whole["agents_s"]) / steps / SIMULATED_HOSTS
+    projected_s = cost_s * PLANNED_HOSTS * 2 * (PLANNED_HOSTS - 1)
+    return [
+        report(f"{name}, run and check", whole["total_s"], "s", most=120),
+        report("  of which the agents", whole["agents_s"], "s"),
+        report("  of which check", whole["check_s"], "s"),
+        report("  the run's peak memory", whole["run_mb"], "MB", most=1000),
+        report("  check's peak memory", whole["check_mb"], "MB", most=1000),
+        report("  files", whole["files"], "", most=999),
+        report("  show", whole["show_s"], "s"),
+        report("  show's peak memory", whole["show_mb"], "MB", most=1000),
+        report(
+            "against a tenth of the rows: time", whole["total_s"] / tenth["total_s"], "x", most=12
+        ),
+        report("  peak memory in the steps", whole["steps_mb"] / tenth["steps_mb"], "x", most=1.25),
+        report("  peak memory, choosing retests too", whole["run_mb"] / tenth["run_mb"], "x"),
+        report("the driver's cost for a rank and step", cost_s * 1e6, "us"),
+        report(f"  projected for all pairs of {PLANNED_HOSTS:,} hosts", projected_s / 60, "min"),
+    ]
+
+
+def real(dispatcher: str) -> list[bool]:
+    ranks = REAL_RANKS[dispatcher]
+    test = {"pattern": "survey", "size": "64KiB", "transport": "tcp", "retests": 0}
+    launcher = ["mpiexec", "-n", str(ranks)] if dispatcher == "mpi" else []
+    arguments = ("--dispatch", dispatcher, "--ranks", str(ranks), "--gpus", "none")
+    before = time.perf_counter()
+    rows = run_plan({"tests": [test]}, *arguments, launcher=launcher)
+    seconds = time.perf_counter() - before
+    pairs = {(row["src_rank"], row["dst_rank"]) for row in rows if row["status"] == "ok"}
+    span_ms = (max(row["end_ns"] for row in rows) - min(row["start_ns"] for row in rows)) / 1e6
+    name = f"{ranks} ranks under {dispatcher}"
+    return [
+        report(f"{name}, pairs measured", len(pairs), "", least=ranks * (ranks - 1)),
+        report("  the whole command", seconds, "s"),
+        report("  a step", span_ms / (2 * (ranks - 1) - 1), "ms"),
+    ]
+
+
+if __name__ == "__main__":
+    if sys.argv[1:2] == ["drive"]:
+        drive(*sys.argv[2:])
+        sys.exit()
+    parts = {"plan": plan, "simulated": simulated}
+    names = sys.argv[1:] or [*parts, *REAL_RANKS]
+    met = [parts[name]() if name in parts else real(name) for name in names]
+    sys.exit(0 if all(map(all, met)) else 1)

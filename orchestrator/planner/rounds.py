@@ -1,0 +1,121 @@
+"""Stands a few pairs of hosts in for each round of a survey, whose ops are too many to visit.
+
+No host is in two pairs of a round. So what a pair's ops take, and whether they can run, depends on
+its two hosts alone, and is the same for any two hosts of the same kinds.
+"""
+
+from collections import Counter
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from linkgauge.orchestrator.cluster import Cluster
+from linkgauge.orchestrator.patterns.fabric import InRounds, Pair, Rail
+from linkgauge.orchestrator.plan.model import Test
+from linkgauge.orchestrator.planner.steps import PlannedStep, SkippedOp, plan_step
+from linkgauge.workers.ops import Device
+
+_BUFFERS_FOR_A_RAIL = 2
+"""A ping-pong's sender has two, and so has each end of a duplex survey."""
+
+_MOST_PAIRS_KEPT = 4096
+
+
+@dataclass(frozen=True)
+class Miniature:
+    """A step with one pair for each two kinds of host that meet in the real one."""
+
+    step: PlannedStep
+    ops: int
+    skipped: Counter[str]
+    """These two count the ops of the real step."""
+    is_new: bool
+    """False if `step` has stood for an earlier one."""
+
+
+@dataclass(frozen=True)
+class _Examples:
+    step: PlannedStep
+    ops: Counter[int]
+    skipped: Counter[tuple[int, str]]
+    """Both by the code of a pair's kinds."""
+
+
+def miniatures(test: Test, cluster: Cluster, headroom: int = 1) -> Iterator[Miniature]:
+    """Free memory tells hosts apart only below `headroom` times the most that a step can need."""
+    params = test.params
+    assert isinstance(params, InRounds)
+    rails = params.find_rails(cluster)
+    plenty_bytes = headroom * _BUFFERS_FOR_A_RAIL * len(rails) * params.size_bytes
+    numbers: dict[Hashable, int] = {}
+    traits = (_traits(own, params, cluster, plenty_bytes) for own in zip(*rails, strict=True))
+    kinds = np.array([numbers.setdefault(each, len(numbers)) for each in traits])
+    has_like = dict(zip(cluster.hosts, np.bincount(kinds)[kinds] > 1, strict=True))
+    known: dict[bytes, list[_Examples]] = {}
+    for firsts, seconds in params.rounds(kinds.size):
+        codes, places, counts = np.unique(
+            kinds[firsts] * len(numbers) + kinds[seconds], return_index=True, return_counts=True
+        )
+        if is_new := codes.tobytes() not in known:
+            chosen = sorted(zip(places.tolist(), codes.tolist(), strict=True))
+            pairs = {(int(firsts[place]), int(seconds[place])): code for place, code in chosen}
+            known[codes.tobytes()] = list(_examples(test, pairs, rails, has_like, cluster))
+        weights = dict(zip(codes.tolist(), counts.tolist(), strict=True))
+        for examples in known[codes.tobytes()]:
+            skipped: Counter[str] = Counter()
+            for (code, reason), count in examples.skipped.items():
+                skipped[reason] += count * weights[code]
+            ops = sum(count * weights[code] for code, count in examples.ops.items())
+            yield Miniature(examples.step, ops, skipped, is_new)
+        if len(known) * codes.size > _MOST_PAIRS_KEPT:
+            known.clear()
+
+
+def _traits(
+    devices: Sequence[Device | None], params: InRounds, cluster: Cluster, plenty_bytes: int
+) -> Hashable:
+    """All about a host that paths between nodes, or the fit of their buffers, depend on."""
+    identities: dict[tuple[str, str], int] = {}
+
+    def of(device: Device) -> Hashable:
+        rank = cluster.ranks[device.rank]
+        inventory = rank.inventory
+        frees = (cluster.hardware(device).free_bytes, inventory.free_bytes)
+        return (
+            device.kind,
+            identities.setdefault(cluster.identity(device), len(identities)),
+            "nccl" in inventory.versions,
+            not inventory.interfaces or params.interface in inventory.interfaces,
+            len(rank.numa_nodes) > 1,
+            cluster.left_out.get(device.rank),
+            *(plenty_bytes if free is None else min(free, plenty_bytes) for free in frees),
+        )
+
+    return tuple(device and of(device) for device in devices)
+
+
+def _examples(
+    test: Test,
+    pairs: Mapping[Pair, int],
+    rails: Sequence[Rail],
+    has_like: Mapping[str, bool],
+    cluster: Cluster,
+) -> Iterator[_Examples]:
+    assert isinstance(test.params, InRounds)
+    code_of = {rail[node]: code for pair, code in pairs.items() for node in pair for rail in rails}
+    for step in test.params.steps_of_round(list(pairs), rails):
+        planned = plan_step(test, step, "", cluster)
+        skipped = Counter(
+            (code_of[skip.op.src], _reason(skip, has_like, cluster)) for skip in planned.skipped
+        )
+        yield _Examples(planned, Counter(code_of[op.src] for op in step.ops), skipped)
+
+
+def _reason(skip: SkippedOp, has_like: Mapping[str, bool], cluster: Cluster) -> str:
+    words = {word.strip(":,;") for word in skip.reason.split()}
+    is_example = any(
+        has_like[cluster.host(device)] and words & {cluster.host(device), str(device)}
+        for device in skip.op.devices
+    )
+    return f"{skip.reason} (and so on, for hosts like it)" if is_example else skip.reason
