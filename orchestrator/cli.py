@@ -71,6 +71,13 @@ _gpus_option = click.option(
     metavar="0,1",
     help='The GPUs of each node, or "none". One that is listed twice stands for two.',
 )
+_set_option = click.option(
+    "--set",
+    "settings",
+    multiple=True,
+    metavar="KEY=VALUE",
+    help="Change the plan: size=1GiB for every test, tests.NAME.size=1GiB for one.",
+)
 _letter_u_option = click.option(
     "--letter-u",
     type=click.Choice(["unpinned", "uncached"], case_sensitive=False),
@@ -82,13 +89,7 @@ def _plan_options(command: F) -> F:
     decorators = [
         click.argument("source", metavar="PLAN"),
         _gpus_option,
-        click.option(
-            "--set",
-            "settings",
-            multiple=True,
-            metavar="KEY=VALUE",
-            help="Change the plan: size=1GiB for every test, tests.NAME.size=1GiB for one.",
-        ),
+        _set_option,
         _letter_u_option,
     ]
     for decorator in reversed(decorators):
@@ -323,9 +324,11 @@ def check(directory: Path, json: bool) -> None:
 
 
 @main.command()
-@_plan_options
-@click.argument("sbatch_args", metavar="[-- SBATCH_ARGS]", nargs=-1, type=click.UNPROCESSED)
-@click.option("--nodes", "-N", type=click.IntRange(1), required=True, metavar="N", help="How many.")
+@click.argument("words", metavar="[PLAN] [-- SBATCH_ARGS]", nargs=-1, type=click.UNPROCESSED)
+@_gpus_option
+@_set_option
+@_letter_u_option
+@click.option("--nodes", "-N", type=click.IntRange(1), metavar="N", help="How many.")
 @click.option(
     "--ranks-per-node",
     type=click.IntRange(1),
@@ -341,19 +344,22 @@ def check(directory: Path, json: bool) -> None:
     default="mpi",
     help="How ranks start. mpi by default.",
 )
+@click.option("--requeue", is_flag=True, help="At the time limit, queue again and resume.")
+@click.option("--resume", is_flag=True, help="Submit the stopped job in -o DIR again. No PLAN.")
 @click.option("--wait", is_flag=True, help="Follow the job's log, and exit as its run does.")
 @click.option("--dry-run", is_flag=True, help="Print the batch script, and submit nothing.")
 def submit(
-    source: str,
+    words: tuple[str, ...],
     gpus: tuple[int, ...] | None,
     settings: tuple[str, ...],
     letter_u: str | None,
-    sbatch_args: tuple[str, ...],
-    nodes: int,
+    nodes: int | None,
     ranks_per_node: int,
     gpus_per_node: int | None,
     output: Path | None,
     dispatch: str,
+    requeue: bool,
+    resume: bool,
     wait: bool,
     dry_run: bool,
 ) -> None:
@@ -361,7 +367,21 @@ def submit(
     from linkgauge.orchestrator import commands
     from linkgauge.orchestrator.slurm import Job
 
-    job = Job(nodes, ranks_per_node, gpus_per_node, gpus, dispatch, sbatch_args)
+    has_plan = bool(words) and not words[0].startswith("-")
+    if resume:
+        shape = (nodes, gpus_per_node, gpus, letter_u, settings, ranks_per_node, dispatch, dry_run)
+        if has_plan or shape != (None, None, None, None, (), 1, "mpi", False):
+            raise click.UsageError(
+                "--resume takes the plan and its options from the job. "
+                "Give only -o, --requeue, --wait and arguments for sbatch."
+            )
+        if output is None:
+            raise click.UsageError("--resume needs -o, with the directory of the stopped job.")
+        sys.exit(commands.resubmit(output, words, requeue, wait))
+    if not has_plan or nodes is None:
+        raise click.UsageError("Give a PLAN and --nodes, or --resume and -o.")
+    source, sbatch_args = words[0], words[1:]
+    job = Job(nodes, ranks_per_node, gpus_per_node, gpus, dispatch, sbatch_args, requeue)
     form = "dry_run" if dry_run else "wait" if wait else "text"
     sys.exit(commands.submit(source, _with_letter_u(settings, letter_u), output, job, form))
 

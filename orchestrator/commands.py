@@ -106,10 +106,17 @@ def submit(
     if form == "dry_run":
         print(script, end="")
         return 0
-    job_id = slurm.submit(job, script, plan, directory)
+    return _follow(slurm.submit(job, script, plan, directory), wait=form == "wait")
+
+
+def resubmit(directory: Path, sbatch_args: Sequence[str], requeue: bool, wait: bool) -> int:
+    return _follow(slurm.resubmit(directory.absolute(), sbatch_args, requeue), wait)
+
+
+def _follow(job: slurm.Submitted, wait: bool) -> int:
     out = console()
-    say(out, f"Submitted job {job_id}. Its results and its log go to {directory}")
-    return slurm.wait(job_id, directory, partial(say, out)) if form == "wait" else 0
+    say(out, f"Submitted job {job.job_id}. Its results and its log go to {job.directory}")
+    return slurm.wait(job, partial(say, out)) if wait else 0
 
 
 def plan(

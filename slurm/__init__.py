@@ -1,1 +1,1 @@
-"""Batch scripts, and the two programs that they call."""
+"""Batch scripts, and the supervisor that they hand the job to."""

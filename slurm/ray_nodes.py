@@ -1,8 +1,7 @@
 """A Ray cluster that lives and dies with one Slurm job.
 
-address    print a free address on this node for the head
-start      run this node's share of the Ray in RAY_ADDRESS, until its input ends
-wait N     return once N nodes have joined
+start             run this node's share of the Ray in RAY_ADDRESS, until its input ends
+wait N SECONDS    print the nodes' host names, once N have joined or the time is up
 """
 
 import logging
@@ -18,7 +17,9 @@ from linkgauge.orchestrator.dispatch import private_ray
 from linkgauge.orchestrator.dispatch.ray import amd_settings
 from linkgauge.workers.topology import interfaces
 
-_JOIN_TIMEOUT_S = 300
+_HEAD_TIMEOUT_S = 300
+_LINGER_S = 3.0
+"""After a signal. The driver gets one too, and must not take Ray's end for dead nodes."""
 
 
 def _own_address() -> str:
@@ -26,9 +27,9 @@ def _own_address() -> str:
     return next(iter(interfaces().values()))
 
 
-def address() -> None:
+def free_address() -> str:
     with socket.create_server((_own_address(), 0)) as probe:
-        print("{}:{}".format(*probe.getsockname()))
+        return "{}:{}".format(*probe.getsockname())
 
 
 def start() -> int:
@@ -44,8 +45,9 @@ def start() -> int:
         "--disable-usage-stats",
     ]
     stopped = threading.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: stopped.set())
+    signal.signal(signal.SIGALRM, lambda *_: stopped.set())
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2):
+        signal.signal(number, lambda *_: signal.setitimer(signal.ITIMER_REAL, _LINGER_S))
 
     def watch_input() -> None:
         os.read(0, 1)
@@ -58,50 +60,46 @@ def start() -> int:
         if head == _own_address():
             options += ["--head", f"--port={port}", "--include-dashboard=false"]
         else:
-            _wait_for_port(head, int(port))
+            _wait_for_port(head, int(port), _HEAD_TIMEOUT_S)
             options.append(f"--address={head_address}")
         command = [sys.executable, "-m", "ray.scripts.scripts", "start", "--block", *options]
         ray = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL)
-        while ray.poll() is None and not stopped.wait(0.2):
-            pass
+        while ray.poll() is None and not stopped.is_set():
+            time.sleep(0.1)
         private_ray.shut_down(ray.kill, others=())
     return 0 if stopped.is_set() else 1
 
 
-def wait(nodes: int) -> int:
+def wait(nodes: int, timeout_s: float) -> None:
     head, _, port = os.environ["RAY_ADDRESS"].rpartition(":")
-    _wait_for_port(head, int(port))
+    _wait_for_port(head, int(port), timeout_s)
     import ray
 
     ray.init(logging_level=logging.ERROR, log_to_driver=False)
-    deadline = time.monotonic() + _JOIN_TIMEOUT_S
-    while len(joined := [node for node in ray.nodes() if node["Alive"]]) < nodes:
-        if time.monotonic() > deadline:
-            names = ", ".join(sorted(node["NodeManagerHostname"] for node in joined))
-            print(f"Only {len(joined)} of {nodes} nodes joined Ray: {names}.", file=sys.stderr)
-            return 3
-        time.sleep(0.5)
-    return 0
+    deadline = time.monotonic() + timeout_s
+    while True:
+        joined = [node["NodeManagerHostname"] for node in ray.nodes() if node["Alive"]]
+        if len(joined) >= nodes or time.monotonic() > deadline:
+            return print(*joined)
+        time.sleep(0.2)
 
 
-def _wait_for_port(host: str, port: int) -> None:
-    deadline = time.monotonic() + _JOIN_TIMEOUT_S
+def _wait_for_port(host: str, port: int, timeout_s: float) -> None:
+    deadline = time.monotonic() + timeout_s
     while True:
         try:
             return socket.create_connection((host, port), timeout=5).close()
         except OSError as error:
             if time.monotonic() > deadline:
                 sys.exit(f"Ray's head at {host}:{port} does not answer: {error}.")
-            time.sleep(0.5)
+            time.sleep(0.2)
 
 
 if __name__ == "__main__":
     match sys.argv[1:]:
-        case ["address"]:
-            address()
         case ["start"]:
             sys.exit(start())
-        case ["wait", count]:
-            sys.exit(wait(int(count)))
+        case ["wait", count, seconds]:
+            wait(int(count), float(seconds))
         case _:
             sys.exit(__doc__)

@@ -3,21 +3,21 @@
 #
 #     sbatch --nodes=16 --gpus-per-node=8 survey.sbatch [PLAN [OUTPUT [OPTIONS...]]]
 #
+# If OUTPUT holds a run that was stopped, the job resumes it.
 # Set LINKGAUGE_PYTHON if the python3 on your PATH is not the one that has linkgauge.
 #SBATCH --job-name=linkgauge-survey
 #SBATCH --ntasks-per-node=1
 #SBATCH --exclusive
+#SBATCH --no-kill
+#SBATCH --signal=B:USR2@30
+#SBATCH --open-mode=append
 
 python=${LINKGAUGE_PYTHON:-python3}
 plan=${1:-survey}
 output=${2:-runs/survey-$SLURM_JOB_ID}
 options=("${@:3}")
+export LINKGAUGE_REQUEUES=${LINKGAUGE_REQUEUES:-0}  # how often to requeue at the time limit
 # End of settings.
 
-# srun must reach MPI through the interface that the library was built for.
-mpi=${SLURM_MPI_TYPE:-$("$python" -m linkgauge.slurm.mpi_type)} || exit
-
-# Every rank sees all cores and GPUs of its node. Binding GPUs to ranks would cost peer access.
-# If a rank dies, --wait ends the others rather than leave them to the time limit.
-exec srun --mpi="$mpi" --cpu-bind=none --gpu-bind=none --wait=60 \
-    "$python" -m linkgauge run "$plan" --output="$output" --dispatch=mpi "${options[@]}"
+# It launches the run, and relaunches it without nodes that die. exec lets it get Slurm's signals.
+exec "$python" -m linkgauge.slurm.supervisor mpi "$plan" "$output" "${options[@]}"

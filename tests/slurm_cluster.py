@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import tempfile
+from itertools import count
 from pathlib import Path
 
 SCRIPT = Path(__file__).with_name("testcluster.sh")
@@ -11,11 +12,13 @@ SCRIPT = Path(__file__).with_name("testcluster.sh")
 # Under srun, the MPICH wheel's own choice of transport can hang as it starts.
 MPI_OVER_TCP = {"MPIR_CVAR_CH4_NETMOD": "ofi", "FI_PROVIDER": "tcp"}
 
+_NUMBERS = count()
+
 
 class SlurmCluster:
     def __init__(self, nodes):
         self.nodes = [f"node{number}" for number in range(1, nodes + 1)]
-        name = f"lg{os.getpid()}"
+        name = f"lg{os.getpid()}x{next(_NUMBERS)}"
         self.env = {"TC_NAME": name, "TC_DIR": f"{tempfile.gettempdir()}/{name}", **MPI_OVER_TCP}
 
     def __enter__(self):
@@ -32,6 +35,18 @@ class SlurmCluster:
     def on(self, host):
         """What to put before a command to run it on that host."""
         return ["env", *(f"{k}={v}" for k, v in self.env.items()), str(SCRIPT), "exec", host]
+
+    def ask(self, *command, host="head"):
+        return subprocess.check_output([*self.on(host), *command], text=True, timeout=30).strip()
+
+    def leftovers(self, nodes):
+        """The processes of linkgauge, Ray and srun on those nodes, and their shared memory."""
+        listing = (
+            "ps -eo comm,args | grep -E '^(python|srun|ray|gcs)' | grep -v defunct; ls /dev/shm"
+        )
+        return {
+            node: found for node in nodes if (found := self.ask("sh", "-c", listing, host=node))
+        }
 
     def shape(self, mbit_per_s, **others):
         for node in self.nodes:

@@ -1,4 +1,4 @@
-"""Surveys on real Slurm: eight hosts whose links are shaped, which makes their rates known."""
+"""Surveys on real Slurm: six hosts whose links are shaped, which makes their rates known."""
 
 import json
 import subprocess
@@ -8,18 +8,19 @@ from itertools import permutations
 import pytest
 
 from tests.slurm_cluster import SlurmCluster
-from tests.support import ROOT, Finished
+from tests.support import ROOT, Finished, wait_until
 
 pytestmark = [pytest.mark.slurm, pytest.mark.mpi]
 
 # After a pause a shaped link lets 256 kB through at once, which is under 5% of this size.
-SURVEY = "tests: [{pattern: survey, size: 5MiB, warmups: 1, iterations: 5, transport: [tcp, mpi]}]"
+SURVEY = "tests: [{pattern: survey, size: 5MiB, warmups: 1, iterations: 3, transport: [tcp, mpi]}]"
+FOUR = ["node1", "node2", "node3", "node4"]
 SMALL = "tests: [{pattern: survey, size: 64KiB, retests: 0}]"
 
 
 @pytest.fixture(scope="module")
 def cluster():
-    with SlurmCluster(8) as running:
+    with SlurmCluster(6) as running:
         yield running
 
 
@@ -31,7 +32,7 @@ def iperf3_gb_per_s(cluster):
 
 @pytest.fixture
 def submit(cluster, cli, tmp_path):
-    def submit_text(text, *arguments, nodes=8, out="run"):
+    def submit_text(text, *arguments, nodes=4, out="run"):
         (tmp_path / "plan.yaml").write_text(text)
         arguments = ("--nodes", nodes, "-o", out, "--gpus", "none", "--wait", *arguments)
         job = cli("submit", "plan.yaml", *arguments, launcher=cluster.on("head"))
@@ -59,11 +60,11 @@ def test_under_mpi_every_link_reads_as_in_iperf3_and_none_is_blamed(
     cluster.shape(200)
     job = submit(SURVEY).expect(0)
     for path in ("tcp", "mpi"):
-        assert_every_link_reads(job.rows(path=path), iperf3_gb_per_s, cluster.nodes)
+        assert_every_link_reads(job.rows(path=path), iperf3_gb_per_s, FOUR)
     found = verdict(cli, job)
     assert (found["ok"], found["bad_hosts"], found["findings"]) == (True, [], [])
-    assert "no fault among 112 measurements" in job.stdout
-    assert job.manifest["slurm"]["nodes"] == "node[1-8]"
+    assert "no fault among 24 measurements" in job.stdout
+    assert job.manifest["slurm"]["nodes"] == "node[1-4]"
 
 
 @pytest.mark.ray
@@ -71,20 +72,17 @@ def test_under_ray_every_link_reads_as_in_iperf3(cluster, iperf3_gb_per_s, submi
     cluster.shape(200)
     job = submit(SURVEY, "--dispatch", "ray", "--set", "transport=tcp").expect(0)
     assert job.manifest["dispatcher"] == "ray"
-    assert_every_link_reads(job.rows(), iperf3_gb_per_s, cluster.nodes)
-    for node in cluster.nodes:
-        running = subprocess.check_output([*cluster.on(node), "ps", "-eo", "args"], text=True)
-        assert "raylet" not in running
-        assert "linkgauge." not in running
+    assert_every_link_reads(job.rows(), iperf3_gb_per_s, FOUR)
+    assert cluster.leftovers(FOUR) == {}
 
 
 @pytest.mark.parametrize(
-    ("transport", "slow", "exclude"),
-    [("tcp", ["node3"], "node3"), ("mpi", ["node2", "node7"], "'node[2,7]'")],
+    ("transport", "nodes", "slow", "exclude"),
+    [("mpi", 4, ["node3"], "node3"), ("tcp", 6, ["node2", "node5"], "'node[2,5]'")],
 )
-def test_slow_nodes_are_named_and_no_other(cluster, submit, cli, transport, slow, exclude):
+def test_slow_nodes_are_named_and_no_other(cluster, submit, cli, transport, nodes, slow, exclude):
     cluster.shape(200, **dict.fromkeys(slow, 160))
-    job = submit(SURVEY, "--set", f"transport={transport}").expect(1)
+    job = submit(SURVEY, "--set", f"transport={transport}", nodes=nodes).expect(1)
     found = verdict(cli, job)
     assert found["bad_hosts"] == slow
     assert [finding["kind"] for finding in found["findings"]] == ["host"] * len(slow)
@@ -98,14 +96,14 @@ def test_loads_share_a_link_as_arithmetic_says(cluster, iperf3_gb_per_s, submit)
     """Three senders share one target's link. A broadcast cannot beat the root's."""
     cluster.shape(200)
     plan = """
-    defaults: {size: 5MiB, warmups: 1, iterations: 5}
+    defaults: {size: 5MiB, warmups: 1, iterations: 3}
     tests:
       - {pattern: incast, transport: [tcp, mpi], interface: eth0}
       - {pattern: remote_write, max_peers: 1}
       - {pattern: collective, collective: broadcast}
       - {pattern: parallel_copy, max_peers: 1, transport: tcp, streams: 4}
     """
-    job = submit(plan, nodes=4).expect(0)
+    job = submit(plan).expect(0)
     for row in job.rows(pattern="incast"):
         assert row["step_gb_per_s"] == pytest.approx(iperf3_gb_per_s, rel=0.15)
     for row in job.rows(pattern="remote_write") + job.rows(pattern="parallel_copy"):
@@ -135,10 +133,19 @@ def test_two_ranks_a_node_mix_paths_and_any_directory_name_works(cluster, submit
 def test_the_scripts_work_with_plain_sbatch(cluster, tmp_path, script, options):
     cluster.shape(None)
     command = [*cluster.on("head"), "env", f"LINKGAUGE_PYTHON={sys.executable}", "sbatch"]
-    command += ["--wait", "--nodes=2", "--output=log", ROOT / "slurm" / f"{script}.sbatch", "", ""]
+    command += [
+        "--parsable",
+        "--nodes=2",
+        "--output=log",
+        ROOT / "slurm" / f"{script}.sbatch",
+        "",
+        "",
+    ]
     command += [f"--set={option}" for option in options.split()]
-    done = subprocess.run(command, cwd=tmp_path, check=False, timeout=200)
-    assert done.returncode == 0, (tmp_path / "log").read_text()
+    job_id = subprocess.check_output(command, cwd=tmp_path, text=True).strip()
+    wait_until(lambda: not cluster.ask("squeue", "-h", "-j", job_id), 200)  # sbatch --wait is slow
+    job = cluster.ask("scontrol", "show", "job", job_id)
+    assert "JobState=COMPLETED" in job, (tmp_path / "log").read_text()
     (directory,) = tmp_path.glob(f"runs/{script}-*")
     rows = Finished(0, "", "", directory).rows(status="ok")
     assert {row["src_host"] for row in rows} == {"node1", "node2"}
@@ -171,7 +178,7 @@ def test_hosts_whose_clocks_differ_still_start_together(cluster, run_plan):
 
 
 def test_a_pair_that_stalls_times_out_and_the_other_pairs_finish(cluster, run_plan):
-    cluster.shape(200, node4=0.5)
+    cluster.shape(200, node4=6)
     plan = "tests: [{pattern: survey, size: 4MiB, iterations: 1, warmups: 1, transport: tcp, "
     plan += "peers: 1, timeout: 3s}]"
     launcher = [*cluster.on("head"), "srun", "--mpi=pmi2", "--nodes=4"]

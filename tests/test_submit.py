@@ -1,14 +1,19 @@
 """The batch script, without Slurm."""
 
+import json
 import subprocess
 import sys
 
 import pytest
 
+from linkgauge.orchestrator.errors import InputError
+from linkgauge.orchestrator.slurm import resubmit
 from linkgauge.slurm.mpi_type import mpi_type
+from linkgauge.slurm.settings import read_settings
 from tests.support import ROOT
 
 NASTY = "a b'\"$(touch x)`touch x`;\n#SBATCH --uid=0"
+FOR_FAULTS = ["#SBATCH --no-kill", "#SBATCH --signal=B:USR2@30", "#SBATCH --open-mode=append"]
 
 
 @pytest.mark.parametrize("dispatch", ["mpi", "ray"])
@@ -23,6 +28,7 @@ def test_users_text_reaches_the_script_as_text(cli, tmp_path, dispatch):
         "#SBATCH --nodes=3",
         "#SBATCH --ntasks-per-node=1",
         "#SBATCH --exclusive",
+        *FOR_FAULTS,
         "#SBATCH --gpus-per-node=4",
     ]
     settings = script.partition("# End of settings.")[0]
@@ -51,6 +57,45 @@ def test_the_mpi_scripts_share_one_body():
         for name in ("survey.sbatch", "contention.sbatch")
     )
     assert survey == contention != ""
+
+
+@pytest.mark.parametrize("name", ["survey", "contention", "ray"])
+def test_the_plain_scripts_ask_slurm_for_what_submit_does(name):
+    assert set(FOR_FAULTS) < set((ROOT / "slurm" / f"{name}.sbatch").read_text().splitlines())
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [("RELAUNCHES", "-1"), ("REQUEUES", "1.5"), ("SILENCE_S", "0"), ("PROBE_TIMEOUT_S", "nan")],
+)
+def test_a_wrong_setting_is_named(name, text):
+    with pytest.raises(InputError, match=f"LINKGAUGE_{name} is '{text}', but must be"):
+        read_settings({f"LINKGAUGE_{name}": text})
+
+
+def test_only_a_stopped_job_in_its_own_directory_is_resubmitted(tmp_path):
+    with pytest.raises(InputError, match="holds no job"):
+        resubmit(tmp_path, [], requeue=False)
+    script = "# sbatch also got: []\noutput={}\n"
+    (tmp_path / "job.sbatch").write_text(script.format("/elsewhere"))
+    with pytest.raises(InputError, match="written for another path"):
+        resubmit(tmp_path, [], requeue=False)
+    (tmp_path / "job.sbatch").write_text(script.format(tmp_path))
+    (tmp_path / "manifest.json").write_text(json.dumps({"status": "complete", "hosts": {}}))
+    with pytest.raises(InputError, match="is complete"):
+        resubmit(tmp_path, [], requeue=False)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["survey", "--resume", "-o", "run"], "takes the plan and its options from the job"),
+        (["--resume"], "needs -o"),
+        (["survey"], "Give a PLAN and --nodes"),
+    ],
+)
+def test_a_job_is_either_new_or_resumed(cli, arguments, message):
+    assert message in cli("submit", *arguments).expect(2).stderr
 
 
 def test_each_mpi_library_gets_its_own_interface():

@@ -4,13 +4,14 @@ A blocking MPI call spins on a core and cannot be interrupted, so everything her
 """
 
 import signal
+import socket
 import sys
 import time
 import traceback
 from typing import TYPE_CHECKING
 
 from linkgauge.orchestrator.dispatch.launcher import Launcher
-from linkgauge.orchestrator.errors import InputError
+from linkgauge.orchestrator.errors import InputError, Stopped
 from linkgauge.workers.agent import Agent
 from linkgauge.workers.inner import InnerWorker
 from linkgauge.workers.inventory import MpiSupport
@@ -21,6 +22,9 @@ if TYPE_CHECKING:
 _TAG = 1
 _GOODBYE = b""
 _STUCK = b"!"
+_HELLO = b"?"
+"""From rank 0 a question. From an agent the answer, with its host's name after it."""
+_HELLO_TIMEOUT_S = 3.0
 _GOODBYE_TIMEOUT_S = 20.0
 _REST_S = 0.02
 
@@ -111,15 +115,19 @@ class _Mailbox:
 
 def _serve(mailbox: _Mailbox) -> None:
     # The launcher passes a signal to every rank. The driver's rank decides, and says goodbye.
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2):
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2):
         signal.signal(number, lambda *_: None)
     agent = Agent()
+    mailbox.send(0, hello := _HELLO + socket.gethostname().encode())
     try:
         while True:
             if (received := mailbox.receive()) is not None:
                 if received[1] == _GOODBYE:
                     break
-                agent.submit(received[1])
+                if received[1] == _HELLO:
+                    mailbox.send(0, hello)
+                else:
+                    agent.submit(received[1])
             if not agent.busy:
                 time.sleep(mailbox.pause_s)
             elif (reply := agent.poll(_REST_S)) is not None:
@@ -143,6 +151,10 @@ class MpiDispatcher:
         self._agent = Agent()
         self._started = False
         self._dropped: set[int] = set()
+        self._other_hosts: dict[int, bytes] = {}
+        self._last_hello_s = 0.0
+        """When another host last answered."""
+        self._replies: list[tuple[int, bytes | None]] = []
 
     @property
     def versions(self) -> dict[str, str]:
@@ -169,7 +181,8 @@ class MpiDispatcher:
     def poll(self, timeout_s: float) -> list[tuple[int, bytes | None]]:
         deadline = time.monotonic() + timeout_s
         while True:
-            replies: list[tuple[int, bytes | None]] = list(iter(self._mailbox.receive, None))
+            self._receive()
+            replies, self._replies = self._replies, []
             pause_s = 0.0 if replies else self._mailbox.pause_s
             if not self._agent.busy:
                 time.sleep(pause_s)
@@ -183,7 +196,33 @@ class MpiDispatcher:
 
     def drop(self, rank: int) -> None:
         """MPI cannot end one rank, so the job will end by being aborted."""
+        is_first = not self._dropped
         self._dropped.add(rank)
+        if is_first and self._is_cut_off():
+            self._dropped.update(self._other_hosts)
+            raise Stopped(
+                f"rank 0 on {socket.gethostname()} reaches no other host, so it is cut off or the "
+                "network has failed"
+            )
+
+    def _receive(self) -> None:
+        for rank, frame in iter(self._mailbox.receive, None):
+            if not frame.startswith(_HELLO):
+                self._replies.append((rank, frame))
+            elif (host := frame.removeprefix(_HELLO)) != socket.gethostname().encode():
+                self._other_hosts[rank], self._last_hello_s = host, time.monotonic()
+
+    def _is_cut_off(self) -> bool:
+        """Then the others only seem silent, and must not be blamed. Of two hosts, none can tell."""
+        if len(set(self._other_hosts.values())) < 2:
+            return False
+        asked_s = time.monotonic()
+        for rank in self._other_hosts:
+            self._mailbox.send(rank, _HELLO)
+        while self._last_hello_s < asked_s and time.monotonic() - asked_s < _HELLO_TIMEOUT_S:
+            self._receive()
+            time.sleep(self._mailbox.pause_s)
+        return self._last_hello_s < asked_s
 
     def close(self, exit_code: int = 0) -> None:
         from mpi4py.run import set_abort_status

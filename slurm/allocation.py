@@ -1,0 +1,131 @@
+"""The job's nodes, and what it asks of Slurm."""
+
+import os
+import re
+import socket
+import subprocess
+import sys
+from collections.abc import Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from threading import Event
+
+from ClusterShell.NodeSet import NodeSet
+
+from linkgauge.orchestrator.errors import InputError, Stopped
+
+_CONTROLLER_TIMEOUT_S = 60.0
+_PROBES_AT_ONCE = 64
+_ANSWER = 'test -x "$0" && echo "linkgauge-probe $SLURMD_NODENAME $(uname -n)"'
+
+
+def fold(nodes: Collection[str]) -> str:
+    return str(NodeSet.fromlist(list(nodes)))
+
+
+def srun(nodes: Collection[str], tasks_per_node: int) -> list[str]:
+    """Slurm counts a step on a dead node as running, so later steps must overlap it.
+
+    Every task sees all cores and GPUs of its node. Binding GPUs to ranks would cost peer access.
+    """
+    return [
+        *("srun", "--overlap", "--cpu-bind=none", "--gpu-bind=none", f"--nodelist={fold(nodes)}"),
+        *(f"--nodes={len(nodes)}", f"--ntasks={len(nodes) * tasks_per_node}"),
+        f"--ntasks-per-node={tasks_per_node}",
+    ]
+
+
+def end(process: "subprocess.Popen[str]", patience_s: float) -> None:
+    """On SIGTERM srun has its step killed, and then waits long for nodes that are dead."""
+    process.terminate()
+    with suppress(subprocess.TimeoutExpired):
+        process.wait(patience_s)
+    process.kill()
+    with suppress(subprocess.TimeoutExpired):  # it may hang in the kernel
+        process.wait(patience_s)
+
+
+def out_of_service(nodes: Collection[str]) -> set[str]:
+    """A job that asked for one of these would wait until somebody repairs it."""
+    states = "--states=down,drain,fail,no_respond"
+    with suppress(Stopped):
+        return set(_ask("sinfo", "-h", "-N", "-o%N", states, f"--nodes={fold(nodes)}").split())
+    return set()
+
+
+class Allocation:
+    def __init__(self) -> None:
+        if "SLURM_JOB_NODELIST" not in os.environ:
+            raise InputError("This is not a Slurm job. Start the script with sbatch.")
+        self.job_id = os.environ["SLURM_JOB_ID"]
+        self.nodes = _ask("scontrol", "show", "hostnames", os.environ["SLURM_JOB_NODELIST"]).split()
+        """In the order in which Slurm gives them ranks."""
+        self.batch_host = os.environ.get("SLURMD_NODENAME") or socket.gethostname()
+        self.ranks_per_node = int(os.environ.get("SLURM_NTASKS_PER_NODE", "1"))
+        self.restarts = int(os.environ.get("SLURM_RESTART_COUNT", "0"))
+
+    def probe(self, nodes: Sequence[str], timeout_s: float, stop: Event) -> dict[str, str]:
+        """The host name of each node that can start a task and sees this Python.
+
+        Slurm passes a launch on from node to node, so one dead node can hide others. Those that
+        do not answer together are therefore asked again, each alone.
+        """
+
+        def ask(some: Sequence[str]) -> dict[str, str]:
+            return _probe(some, timeout_s, stop) if some and not stop.is_set() else {}
+
+        answers = ask(nodes)
+        with ThreadPoolExecutor(_PROBES_AT_ONCE) as pool:
+            for answer in pool.map(ask, [[node] for node in nodes if node not in answers]):
+                answers |= answer
+        return answers
+
+    def is_cancelled(self) -> bool:
+        """Or preempted. Both send SIGTERM, as the time limit does."""
+        job = _ask("scontrol", "show", "job", self.job_id)
+        return not re.search(r"^ *JobState=(RUNNING|\w+ Reason=TimeLimit)", job, re.MULTILINE)
+
+    def requeue(self) -> None:
+        with suppress(Stopped):  # needed only where jobs may not requeue by default
+            self._update("Requeue=1")
+        _ask("scontrol", "requeue", self.job_id)
+
+    def ask_for(self, nodes: Collection[str]) -> None:
+        """For the job's next start. Before `requeue`, this would shrink the running job."""
+        tasks = len(nodes) * self.ranks_per_node
+        self._update(f"ReqNodeList={fold(nodes)}", f"NumTasks={tasks}", f"NumCPUs={tasks}")
+        self._update(f"NumNodes={len(nodes)}-{len(nodes)}")
+
+    def _update(self, *changes: str) -> None:
+        _ask("scontrol", "update", f"JobId={self.job_id}", *changes)
+
+
+def _probe(nodes: Sequence[str], timeout_s: float, stop: Event) -> dict[str, str]:
+    options = ["--mpi=none", "--no-kill", "--kill-on-bad-exit=0", "--job-name=probe"]
+    process = subprocess.Popen(
+        [*srun(nodes, 1), *options, "sh", "-c", _ANSWER, sys.executable],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        text=True,
+    )
+    turns = 20
+    for _ in range(turns):
+        with suppress(subprocess.TimeoutExpired):
+            process.communicate(timeout=timeout_s / turns)
+        if process.returncode is not None or stop.is_set():
+            break
+    end(process, 0.3)
+    return dict(re.findall(r"linkgauge-probe (\S+) (\S+)", process.communicate()[0]))
+
+
+def _ask(*command: str) -> str:
+    try:
+        done = subprocess.run(
+            command, capture_output=True, text=True, timeout=_CONTROLLER_TIMEOUT_S
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise Stopped(f"{command[0]} failed: {error}") from None
+    if done.returncode:
+        raise Stopped(f"{' '.join(command[:2])} failed: {done.stderr.strip()}")
+    return done.stdout

@@ -1,0 +1,133 @@
+"""One start of `linkgauge run` on some of the job's nodes, and its end."""
+
+import os
+import secrets
+import subprocess
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass
+from threading import Event
+
+from linkgauge.orchestrator.errors import InputError, Stopped
+from linkgauge.slurm.allocation import Allocation, end, fold, srun
+from linkgauge.slurm.settings import Settings
+
+
+@dataclass(frozen=True)
+class Request:
+    allocation: Allocation
+    settings: Settings
+    hosts: Mapping[str, str]
+    """The host name of each node to use, in the allocation's order."""
+    arguments: Sequence[str]
+    """Those of `linkgauge run`."""
+    stop: Event
+
+
+@dataclass(frozen=True)
+class Launch:
+    process: "subprocess.Popen[str] | None"
+    """Exits as the driver does, and passes SIGUSR2 on to it. None if it could not be started."""
+    driver_node: str
+
+
+def _module(name: str, *arguments: str) -> list[str]:
+    return [sys.executable, "-m", name, *arguments]
+
+
+@contextmanager
+def _running(
+    command: Sequence[str],
+    request: Request,
+    environment: Mapping[str, str] | None = None,
+    stdin: int = subprocess.DEVNULL,
+    stdout: int | None = None,
+) -> Iterator["subprocess.Popen[str]"]:
+    # A group of its own: srun answers a SIGTERM that is meant for the job by killing its tasks.
+    process = subprocess.Popen(
+        command, env=environment, stdin=stdin, stdout=stdout, text=True, start_new_session=True
+    )
+    try:
+        yield process
+    finally:
+        end(process, request.settings.probe_timeout_s / 3)
+
+
+def _mpi_type() -> str:
+    """srun must reach MPI through the interface that the library was built for."""
+    if chosen := os.environ.get("SLURM_MPI_TYPE"):
+        return chosen
+    done = subprocess.run(_module("linkgauge.slurm.mpi_type"), capture_output=True, text=True)
+    if done.returncode < 0:
+        raise Stopped("interrupted")
+    if done.returncode:
+        raise InputError(done.stderr.strip())
+    return done.stdout.strip()
+
+
+@contextmanager
+def under_mpi(request: Request) -> Iterator[Launch]:
+    command = srun(request.hosts, request.allocation.ranks_per_node)
+    # When a rank dies, the driver gets some time to name it and to write what it has.
+    command += ["--kill-on-bad-exit=0", f"--wait={max(1, round(request.settings.silence_s))}"]
+    command += [f"--mpi={_mpi_type()}", "--distribution=block"]
+    command += _module("linkgauge", "run", *request.arguments, "--dispatch=mpi")
+    with _running(command, request) as step:
+        yield Launch(step, next(iter(request.hosts)))
+
+
+@contextmanager
+def under_ray(request: Request) -> Iterator[Launch]:
+    """Ray's head and the driver are on the batch host, even if the run has left that out."""
+    from linkgauge.slurm.ray_nodes import free_address
+
+    here = request.allocation.batch_host
+    nodes = {here, *request.hosts}
+    # This launch's own address and token, so that it can neither meet nor end another Ray.
+    environment = os.environ | {
+        "RAY_ADDRESS": free_address(),
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        "RAY_AUTH_MODE": "token",
+        "RAY_USAGE_STATS_ENABLED": "0",
+    }
+    command = [*srun(nodes, 1), "--mpi=none", "--no-kill", "--kill-on-bad-exit=0", "--wait=0"]
+    command += _module("linkgauge.slurm.ray_nodes", "start")
+    with _running(command, request, environment, stdin=subprocess.PIPE) as step:
+        try:
+            joined = _joined(len(nodes), step, request, environment)
+            if absent := [node for node, host in request.hosts.items() if host not in joined]:
+                if not request.stop.is_set():
+                    print(f"Ray did not start on {fold(absent)}.", flush=True)
+                if 2 * len(absent) > len(nodes) or request.stop.is_set():
+                    yield Launch(None, here)
+                    return
+            ranks = len(joined) * request.allocation.ranks_per_node
+            command = _module("linkgauge", "run", f"--ranks={ranks}", *request.arguments)
+            command += ["--dispatch=ray", *([f"--dead={fold(absent)}"] if absent else [])]
+            with _running(command, request, environment) as driver:
+                yield Launch(driver, here)
+        finally:  # each node's Ray ends, and clears its folder, when its input does
+            with suppress(subprocess.TimeoutExpired):
+                step.communicate(timeout=request.settings.probe_timeout_s)
+
+
+def _joined(
+    count: int, step: "subprocess.Popen[str]", request: Request, environment: Mapping[str, str]
+) -> list[str]:
+    """The host names of the nodes that join Ray in time."""
+    timeout_s = request.settings.start_timeout_s / 3
+    command = _module("linkgauge.slurm.ray_nodes", "wait", str(count), str(timeout_s))
+    with _running(command, request, environment, stdout=subprocess.PIPE) as waiting:
+        for _ in range(int(request.settings.start_timeout_s * 5)):
+            with suppress(subprocess.TimeoutExpired):
+                return waiting.communicate(timeout=0.2)[0].split()
+            if request.stop.is_set() or step.poll() is not None:
+                break
+    return []
+
+
+LAUNCHES: dict[str, Callable[[Request], AbstractContextManager[Launch]]] = {
+    "mpi": under_mpi,
+    "ray": under_ray,
+}

@@ -1,0 +1,73 @@
+"""What a run's directory tells of the run, and of its driver."""
+
+import fcntl
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class RunState:
+    """Nodes have Slurm's names."""
+
+    status: str | None = None
+    """None if there is no run."""
+    stopped_because: str | None = None
+    may_resume: bool = True
+    nodes: frozenset[str] = frozenset()
+    at_fault: frozenset[str] = frozenset()
+    written_ns: int = 0
+
+    def has_work_for(self, node: str) -> bool:
+        return (not self.nodes or node in self.nodes) and node not in self.at_fault
+
+
+def read_state(directory: Path) -> RunState:
+    """A manifest that cannot be read counts as none: it is for the driver to say what is wrong."""
+    try:
+        with (directory / "manifest.json").open("rb") as file:
+            manifest, written_ns = json.load(file), os.fstat(file.fileno()).st_mtime_ns
+        names = {host: entry["slurm_name"] or host for host, entry in manifest["hosts"].items()}
+        if len(set(names.values())) < len(names):  # some launchers hand one node's name to all
+            names = {host: host for host in names}
+        at_fault = frozenset(
+            names[entry["host"]]
+            for entry in manifest.get("left_out", ())
+            if entry["is_at_fault"] and entry["host"] in names
+        )
+        return RunState(
+            manifest["status"],
+            manifest.get("stopped_because"),
+            manifest.get("may_resume") is not False,
+            frozenset(names.values()),
+            # If most have failed, the fault was in what they share, and may have been mended.
+            at_fault if 2 * len(at_fault) <= len(names) else frozenset(),
+            written_ns,
+        )
+    except (OSError, ValueError, KeyError, TypeError):
+        return RunState()
+
+
+def last_heartbeat_ns(directory: Path) -> int | None:
+    """On another host's clock, so only a change in it means anything."""
+    try:
+        with (directory / ".alive").open("rb") as file:  # NFS may answer a mere stat from its cache
+            return os.fstat(file.fileno()).st_mtime_ns
+    except OSError:
+        return None
+
+
+def is_locked(directory: Path) -> bool:
+    """Whether a driver, running or frozen, holds the directory."""
+    try:
+        descriptor = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
+    except OSError:
+        return False
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    finally:
+        os.close(descriptor)
+    return False

@@ -1,0 +1,35 @@
+"""How long the supervisor waits, and how often it tries. Each is set by a variable."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+
+from linkgauge.orchestrator.errors import InputError
+
+
+@dataclass(frozen=True)
+class Settings:
+    relaunches: int = 5
+    requeues: int = 0
+    probe_timeout_s: float = 30.0
+    silence_s: float = 60.0
+    """A driver that shows no sign of life for this long is lost."""
+    start_timeout_s: float = 900.0
+    """Longer than the driver itself waits for its ranks to start."""
+
+
+def read_settings(environment: Mapping[str, str]) -> Settings:
+    """`silence_s` comes from LINKGAUGE_SILENCE_S, and so on."""
+    values = {}
+    for field in fields(Settings):
+        if text := environment.get(name := f"LINKGAUGE_{field.name.upper()}"):
+            is_count = field.type is int
+            try:
+                value = int(text) if is_count else float(text)
+            except ValueError:
+                value = -1
+            if not (value >= 0 if is_count else 0 < value < math.inf):
+                what = "a whole number, 0 or more" if is_count else "a number of seconds above 0"
+                raise InputError(f"{name} is {text!a}, but must be {what}.")
+            values[field.name] = value
+    return Settings(**values)  # type: ignore[arg-type]

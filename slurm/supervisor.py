@@ -1,0 +1,172 @@
+"""Sees a run through inside a Slurm job: probes the nodes, launches, and resumes without the dead.
+
+python -m linkgauge.slurm.supervisor mpi|ray PLAN OUTPUT [OPTIONS...]
+"""
+
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from threading import Event
+
+from linkgauge.orchestrator.errors import InputError, LinkgaugeError, Stopped
+from linkgauge.slurm.allocation import Allocation, fold, out_of_service
+from linkgauge.slurm.launches import LAUNCHES, Request
+from linkgauge.slurm.run_state import RunState, is_locked, read_state
+from linkgauge.slurm.settings import Settings, read_settings
+from linkgauge.slurm.watch import Ending, wait_for_lock, watch
+
+_INTERRUPTED = "interrupted"
+_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
+
+
+def _say(text: str) -> None:
+    try:
+        print(text, flush=True)
+    except OSError:  # the log's disk is full, which must not change the exit code
+        sys.stdout = None
+
+
+class Supervisor:
+    def __init__(
+        self, dispatch: str, directory: Path, arguments: Sequence[str], settings: Settings
+    ) -> None:
+        self._stop = Event()
+        for number in _SIGNALS:
+            signal.signal(number, lambda *_: self._stop.set())
+        self._launcher = LAUNCHES[dispatch]
+        self._directory = directory
+        self._arguments = [*arguments, f"--output={directory}", "--resume"]
+        self._settings = settings
+        self._allocation = Allocation()
+        self._hosts = dict.fromkeys(self._allocation.nodes, "")
+        """The nodes that are not known to be dead, with their host names."""
+        self._dead: set[str] = set()
+
+    def run(self) -> int:
+        """Returns the exit code of a run that is complete, or that was refused."""
+        try:
+            return self._launch_until_done()
+        except Stopped:
+            if self._stop.is_set():
+                try:
+                    self._requeue()
+                except Stopped as error:
+                    _say(f"The requeue did not go as planned: {error}.")
+                raise Stopped("the job got a signal. Finished steps are kept") from None
+            raise
+
+    def _launch_until_done(self) -> int:
+        most = self._settings.relaunches
+        if self._allocation.restarts:
+            _say(f"Job {self._allocation.job_id} starts again, and resumes its run.")
+        elif is_locked(self._directory):
+            raise InputError(f"{self._directory} is still being written by another linkgauge.")
+        self._probe()
+        for relaunches in range(most + 1):
+            hosts = self._usable_hosts()
+            if relaunches:
+                _say(f"Relaunch {relaunches} of at most {most}, on {fold(hosts)}.")
+            before = read_state(self._directory)
+            ending, driver_node = self._launch(hosts)
+            after = read_state(self._directory)
+            if after.status == "complete" and (after != before or ending.code in (0, 1)):
+                return ending.code if ending.code in (0, 1) else self._check()
+            newly_dead = self._probe()
+            if ending.code == InputError.exit_code and not newly_dead:
+                return InputError.exit_code
+            _say(f"The run is not complete: {ending.cause}.")
+            if ending.is_frozen and self._launcher is LAUNCHES["mpi"]:
+                _say(f"Rank 0 froze on {driver_node}, which is left out.")
+                self._bury({driver_node})
+            # To a driver that is cut off, it is all the others that have failed.
+            if after != before and driver_node not in self._dead:
+                self._heed(after)
+        raise Stopped(f"the run is not complete after {most} relaunches (LINKGAUGE_RELAUNCHES)")
+
+    def _launch(self, hosts: dict[str, str]) -> tuple[Ending, str]:
+        dead = [f"--dead={fold(self._dead)}"] if self._dead else []
+        arguments = [*self._arguments, *dead]
+        request = Request(self._allocation, self._settings, hosts, arguments, self._stop)
+        with self._launcher(request) as launch:
+            if launch.process is None:
+                return Ending("its ranks did not start"), launch.driver_node
+            ending = watch(launch.process, self._directory, self._settings, self._stop)
+            return ending, launch.driver_node
+
+    def _heed(self, state: RunState) -> None:
+        if state.stopped_because == _INTERRUPTED and state.status == "stopped":
+            self._stop.set()  # scancel --signal reaches only the ranks
+        if self._stop.is_set() or not state.may_resume:
+            raise Stopped(f"a relaunch would not help: {state.stopped_because}")
+
+    def _probe(self) -> set[str]:
+        """Returns the nodes that have died since the last time."""
+        answers = self._allocation.probe([*self._hosts], self._settings.probe_timeout_s, self._stop)
+        if self._stop.is_set():
+            raise Stopped(_INTERRUPTED)
+        if silent := self._hosts.keys() - answers.keys():
+            _say(f"No answer from {fold(silent)}.")
+        self._bury(silent)
+        self._hosts = {node: answers[node] for node in self._hosts}
+        return silent
+
+    def _bury(self, nodes: set[str]) -> None:
+        self._dead |= nodes
+        self._hosts = {node: host for node, host in self._hosts.items() if node not in nodes}
+        if 2 * len(self._dead) > len(self._allocation.nodes):
+            raise Stopped(f"most of the job's nodes have failed: {fold(self._dead)}")
+
+    def _usable_hosts(self) -> dict[str, str]:
+        if not wait_for_lock(self._directory, self._settings, self._stop):
+            raise Stopped(
+                f"an earlier driver that cannot be ended still holds {self._directory}. "
+                "Resume once its node has been restarted"
+            )
+        state = read_state(self._directory)
+        if hosts := {node: host for node, host in self._hosts.items() if state.has_work_for(node)}:
+            return hosts
+        raise Stopped(
+            f"this job has none of the nodes that the run can go on with. "
+            f"Resume it with --nodelist={fold(state.nodes - state.at_fault)}"
+        )
+
+    def _check(self) -> int:
+        """The run is complete, but its launch ended badly."""
+        command = [sys.executable, "-m", "linkgauge", "check", "--", str(self._directory)]
+        return 0 if subprocess.run(command).returncode == 0 else 1
+
+    def _requeue(self) -> None:
+        job, most = self._allocation, self._settings.requeues
+        for number in _SIGNALS:  # a requeue sends SIGTERM, which scontrol has to survive too
+            signal.signal(number, signal.SIG_IGN)
+        if not most or job.is_cancelled():
+            return
+        if job.restarts >= most:
+            _say(f"The job has used its {most} requeues (LINKGAUGE_REQUEUES).")
+            return
+        state = read_state(self._directory)
+        nodes = {node for node in self._hosts if state.has_work_for(node)}
+        nodes -= out_of_service(nodes)
+        _say(f"Requeue {job.restarts + 1} of at most {most}.")
+        job.requeue()
+        if state.nodes and nodes:
+            job.ask_for(nodes)
+
+
+def main(arguments: Sequence[str]) -> int:
+    try:
+        match arguments:
+            case [dispatch, plan, output, *options] if dispatch in LAUNCHES:
+                settings = read_settings(os.environ)
+                return Supervisor(dispatch, Path(output), [plan, *options], settings).run()
+        raise InputError(__doc__)
+    except LinkgaugeError as error:
+        _say(f"Stopped: {error}." if isinstance(error, Stopped) else str(error))
+        return error.exit_code
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
