@@ -72,7 +72,8 @@ class Packed:
 
     def ranked_s(self, positions: NDArray[np.int64] | int) -> NDArray[np.float64]:
         """Each op's time at this position, counting from its shortest."""
-        return self._ordered_s.take(self.firsts + positions)
+        found: NDArray[np.float64] = self._ordered_s[self.firsts + positions]
+        return found
 
     @cached_property
     def _ordered_s(self) -> NDArray[np.float64]:

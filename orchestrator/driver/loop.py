@@ -11,6 +11,7 @@ from linkgauge.orchestrator.cluster import Cluster
 from linkgauge.orchestrator.dispatch.base import Dispatcher
 from linkgauge.orchestrator.driver import resuming
 from linkgauge.orchestrator.driver.agents import Agents
+from linkgauge.orchestrator.driver.garbage import rare_collections
 from linkgauge.orchestrator.driver.health import Health
 from linkgauge.orchestrator.driver.session import Listener, Session
 from linkgauge.orchestrator.driver.startup import Arrivals, Crew, Seat, arrive, seat_all
@@ -87,6 +88,7 @@ def run(
             locked.write_bytes(ROSTER, pack_roster(cluster))
         writer = stack.enter_context(closing(RunWriter(locked, record, is_new=not earlier)))
         stack.enter_context(locked.heartbeat())
+        stack.enter_context(rare_collections())
         listener.run_started(fitted, dispatcher.name, options.directory, progress.planned_steps)
 
         def warn(text: str) -> None:

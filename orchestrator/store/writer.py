@@ -7,12 +7,12 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from linkgauge.orchestrator.analysis.outcome import Intervals
+from linkgauge.orchestrator.analysis.outcome import Intervals, Packed
+from linkgauge.orchestrator.analysis.rows import Rows, table_of
 from linkgauge.orchestrator.errors import Hopeless, InputError
 from linkgauge.orchestrator.store.files import LockedDirectory, unusable
 from linkgauge.orchestrator.store.manifest import Manifest, now
@@ -50,8 +50,8 @@ class RunWriter:
     def __init__(self, directory: LockedDirectory, manifest: Manifest, is_new: bool = True) -> None:
         self.manifest = manifest
         self._tables: dict[str, list[pa.Table]] = {name: [] for name in SCHEMAS}
-        self._results: list[Mapping[str, Any]] = []
-        self._iterations: list[tuple[str, int, Intervals]] = []
+        self._results: list[Rows] = []
+        self._iterations: list[tuple[str, Mapping[int, Intervals]]] = []
         self._other_rows = 0
         self._part = 0
         self._saved_manifest = ""
@@ -77,13 +77,11 @@ class RunWriter:
         self._tables[dataset].append(rows)
         self._other_rows += rows.num_rows
 
-    def add_step(
-        self, results: Sequence[Mapping[str, Any]], times: Mapping[int, Intervals]
-    ) -> None:
-        self._results += results
-        for index, intervals in times.items():
-            self._iterations.append((results[0]["step_id"], index, intervals))
-            self._other_rows += intervals.seconds.size
+    def add_step(self, results: Rows, times: Mapping[int, Intervals]) -> None:
+        self._results.append(results)
+        if times:
+            self._iterations.append((results.column("step_id")[0], times))
+            self._other_rows += sum(intervals.seconds.size for intervals in times.values())
 
     def flush_if_due(self, next_step_s: float) -> None:
         """Between steps. Rows do not wait out a step that would take them past their time."""
@@ -91,15 +89,15 @@ class RunWriter:
         interval_s = min(most_s, max(least_s, (time.monotonic() - self._opened) * _FLUSH_SHARE))
         if (
             time.monotonic() + next_step_s - self._flushed >= interval_s
-            or len(self._results) >= _FLUSH_RESULTS
+            or sum(map(len, self._results)) >= _FLUSH_RESULTS
             or self._other_rows >= _FLUSH_OTHER_ROWS
         ):
             self.flush()
 
     def flush(self) -> None:
         """Part 0 of each dataset is empty, so that readers find the columns from the start."""
-        if self._results:
-            self._tables["results"].append(pa.Table.from_pylist(self._results, SCHEMAS["results"]))
+        if any(self._results):
+            self._tables["results"].append(table_of(self._results))
         if self._iterations:
             self._tables["iterations"].append(_iteration_rows(self._iterations))
         self._results, self._iterations, self._other_rows = [], [], 0
@@ -132,17 +130,17 @@ class RunWriter:
             raise
 
 
-def _iteration_rows(ops: Sequence[tuple[str, int, Intervals]]) -> pa.Table:
-    step_ids, indices, intervals = zip(*ops, strict=True)
-    counts = np.array([item.seconds.size for item in intervals])
-    owner = np.arange(len(ops)).repeat(counts)
+def _iteration_rows(steps: Sequence[tuple[str, Mapping[int, Intervals]]]) -> pa.Table:
+    ops = Packed([intervals for _, times in steps for intervals in times.values()])
+    owner = np.arange(ops.counts.size).repeat(ops.counts)
+    step_of_op = np.arange(len(steps)).repeat([len(times) for _, times in steps])
     return pa.table(
         {
-            "step_id": pa.array(step_ids).take(owner),
-            "op_index": np.array(indices)[owner],
-            "iteration": np.arange(owner.size) - (counts.cumsum() - counts)[owner],
-            "start_ns": np.concatenate([item.starts_ns for item in intervals]),
-            "seconds": np.concatenate([item.seconds for item in intervals]),
+            "step_id": pa.array([step_id for step_id, _ in steps]).take(step_of_op[owner]),
+            "op_index": np.array([index for _, times in steps for index in times])[owner],
+            "iteration": np.arange(owner.size) - ops.firsts[owner],
+            "start_ns": ops.starts_ns,
+            "seconds": ops.seconds,
         },
         schema=SCHEMAS["iterations"],
     )
