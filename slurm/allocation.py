@@ -5,6 +5,7 @@ import re
 import socket
 import subprocess
 import sys
+import time
 from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -16,6 +17,7 @@ from linkgauge.orchestrator.errors import InputError, Stopped
 
 _CONTROLLER_TIMEOUT_S = 60.0
 _PROBES_AT_ONCE = 64
+_UPDATE_RETRIES = 10
 _ANSWER = 'test -x "$0" && echo "linkgauge-probe $SLURMD_NODENAME $(uname -n)"'
 
 
@@ -93,8 +95,13 @@ class Allocation:
     def ask_for(self, nodes: Collection[str]) -> None:
         """For the job's next start. Before `requeue`, this would shrink the running job."""
         tasks = len(nodes) * self.ranks_per_node
-        self._update(f"ReqNodeList={fold(nodes)}", f"NumTasks={tasks}", f"NumCPUs={tasks}")
-        self._update(f"NumNodes={len(nodes)}-{len(nodes)}")
+        changes = [f"ReqNodeList={fold(nodes)}", f"NumNodes={len(nodes)}-{len(nodes)}"]
+        changes += [f"NumTasks={tasks}", f"NumCPUs={tasks}"]
+        for _ in range(_UPDATE_RETRIES):  # refused while accounting enters the requeued job
+            with suppress(Stopped):
+                return self._update(*changes)
+            time.sleep(1)
+        return self._update(*changes)
 
     def _update(self, *changes: str) -> None:
         _ask("scontrol", "update", f"JobId={self.job_id}", *changes)

@@ -32,6 +32,10 @@ class SlurmCluster:
         command = [SCRIPT, *map(str, arguments)]
         subprocess.run(command, env=os.environ | self.env, check=True, stdout=subprocess.DEVNULL)
 
+    def crash(self, node):
+        self.control("crash", node)
+        self.nodes.remove(node)
+
     def on(self, host):
         """What to put before a command to run it on that host."""
         return ["env", *(f"{k}={v}" for k, v in self.env.items()), str(SCRIPT), "exec", host]

@@ -1,17 +1,19 @@
 """Jobs on real Slurm whose nodes crash, are cut off or freeze, and whose time runs out.
 
 A launch costs seconds, so each job meets several faults in turn. Slow links keep its run going
-until the last of them.
+until the last of them. The jobs mostly wait, so two run at once, each on a cluster of its own.
 """
 
 import json
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from itertools import permutations
 
 import pytest
 
 from tests.slurm_cluster import SlurmCluster
-from tests.support import Finished, wait_until
+from tests.support import Command, Finished, wait_until
 
 pytestmark = [pytest.mark.slurm, pytest.mark.mpi]
 
@@ -22,8 +24,8 @@ SLOW_MBIT_PER_S = 20
 class Job:
     """`submit --wait` of some surveys, whose steps take half a second while the links are slow."""
 
-    def __init__(self, start, folder, cluster, surveys):
-        self._start, self.cluster = start, cluster
+    def __init__(self, folder, cluster, surveys):
+        self._folder, self.cluster = folder, cluster
         self.run = Finished(0, "", "", folder / "run")
         self.tests = [f"s{number}" for number in range(surveys)]
         plan = {
@@ -41,7 +43,7 @@ class Job:
         if "--resume" not in arguments:
             arguments = ("plan.yaml", "--gpus=none", *arguments)
         options = {"launcher": self.cluster.on("head"), "env": IMPATIENT | settings}
-        self.command = self._start("submit", "-o", "run", "--wait", *arguments, **options)
+        self.command = Command(self._folder, "submit", "-o", "run", "--wait", *arguments, **options)
 
     @property
     def id(self):
@@ -72,11 +74,14 @@ class Job:
         pid = self.cluster.ask("pgrep", "-f", r"^\S+ -m linkgauge run", host=node)
         self.cluster.ask("sh", "-c", f"kill -{name} {pid}", host=node)
 
+    def cli(self, *arguments):
+        return Command(self._folder, *arguments).finish()
+
     def finish(self):
         self.cluster.shape(None)
         return self.command.finish(90)
 
-    def assert_complete(self, good, bad, cli):
+    def assert_complete(self, good, bad):
         assert self.run.manifest["status"] == "complete", self.log
         rows = self.run.rows()
         ops = Counter((row["test"], row["src_host"], row["dst_host"]) for row in rows)
@@ -87,7 +92,7 @@ class Job:
         left_out = self.run.manifest["left_out"]
         assert sorted(entry["host"] for entry in left_out if entry["is_at_fault"]) == bad
         # The links changed speed, so `check` may find more than these.
-        assert set(bad) <= set(json.loads(cli("check", "run", "--json").stdout)["bad_hosts"])
+        assert set(bad) <= set(json.loads(self.cli("check", "run", "--json").stdout)["bad_hosts"])
 
 
 def nodes(*numbers):
@@ -95,7 +100,9 @@ def nodes(*numbers):
 
 
 def assert_nothing_is_left(cluster, hosts):
-    wait_until(lambda: not cluster.leftovers(hosts), 15)
+    with suppress(AssertionError):
+        wait_until(lambda: not cluster.leftovers(hosts), 5)
+    assert cluster.leftovers(hosts) == {}
 
 
 def give_up_on(cluster, hosts):
@@ -103,31 +110,31 @@ def give_up_on(cluster, hosts):
     cluster.ask("scontrol", "update", f"NodeName={','.join(hosts)}", "State=DOWN", "Reason=test")
 
 
-def test_an_mpi_job_outlives_dead_nodes_even_that_of_rank_0(start, tmp_path, cli):
+def an_mpi_job_outlives_dead_nodes_even_that_of_rank_0(folder):
     with SlurmCluster(8) as cluster:
-        job = Job(start, tmp_path, cluster, surveys=4)
+        job = Job(folder, cluster, surveys=2)
         features = "AvailableFeatures=any,batch", "ActiveFeatures=any,batch"
         cluster.ask("scontrol", "update", "NodeName=node8", *features)
-        cluster.control("crash", "node7")
+        cluster.crash("node7")
         job.submit("--nodes=8", "--", "--constraint=any|batch", "--batch=batch")
         job.goes_on("No answer from node7.")
         cluster.control("cut", "node1")  # its driver lives on, and must blame nobody
         job.goes_on("Relaunch 1 of at most 5, on node[2-6,8].")
-        cluster.control("crash", "node2")
+        cluster.crash("node2")
         give_up_on(cluster, nodes(2))
         job.goes_on("Relaunch 2 of at most 5, on node[3-6,8].")
         cluster.control("cut", "node5")
         job.wait_for(lambda: "Relaunch 3 of at most 5, on node[3-4,6,8]." in job.log)
         give_up_on(cluster, nodes(1, 5, 7))
         job.finish().expect(1)
-        job.assert_complete(nodes(3, 4, 6, 8), nodes(1, 2, 5, 7), cli)
+        job.assert_complete(nodes(3, 4, 6, 8), nodes(1, 2, 5, 7))
         assert "starts again" not in job.log
         assert_nothing_is_left(cluster, nodes(3, 4, 6, 8))
 
 
-def test_frozen_ranks_are_left_out_and_submit_resumes_once_relaunches_run_out(start, tmp_path, cli):
+def frozen_ranks_are_left_out_and_submit_resumes_once_relaunches_run_out(folder):
     with SlurmCluster(4) as cluster:
-        job = Job(start, tmp_path, cluster, surveys=8)
+        job = Job(folder, cluster, surveys=4)
         job.submit("--nodes=4", LINKGAUGE_RELAUNCHES="2")
         job.goes_on()
         job.signal_rank("node3", "STOP")
@@ -141,28 +148,27 @@ def test_frozen_ranks_are_left_out_and_submit_resumes_once_relaunches_run_out(st
         job.submit("--resume")
         assert "Relaunch" not in job.finish().expect(1).stdout
         assert "Relaunch" in job.log
-        job.assert_complete(nodes(2, 4), nodes(1, 3), cli)
+        job.assert_complete(nodes(2, 4), nodes(1, 3))
 
 
-@pytest.mark.ray
-def test_a_ray_job_starts_and_goes_on_without_dead_nodes(start, tmp_path, cli):
+def a_ray_job_starts_and_goes_on_without_dead_nodes(folder):
     with SlurmCluster(6) as cluster:
-        job = Job(start, tmp_path, cluster, surveys=3)
-        cluster.control("crash", "node2")
+        job = Job(folder, cluster, surveys=2)
+        cluster.crash("node2")
         job.submit("--nodes=6", "--dispatch=ray", LINKGAUGE_SILENCE_S="30")
         job.goes_on("No answer from node2.")
-        cluster.control("crash", "node3")
+        cluster.crash("node3")
         give_up_on(cluster, nodes(2, 3))
         job.goes_on()
         cluster.control("cut", "node5")
         give_up_on(cluster, nodes(5))
         job.finish().expect(1)
-        job.assert_complete(nodes(1, 4, 6), nodes(2, 3, 5), cli)
+        job.assert_complete(nodes(1, 4, 6), nodes(2, 3, 5))
         assert "Relaunch" not in job.log
         assert_nothing_is_left(cluster, nodes(1, 4, 6))
 
 
-def test_a_signalled_job_keeps_its_rows_and_is_requeued_unless_cancelled(start, tmp_path, cli):
+def a_signalled_job_keeps_its_rows_and_is_requeued_unless_cancelled(folder):
     def stopped_in_good_order():
         stopped = job.command.finish(60).expect(3)
         assert job.run.manifest["status"] == "stopped", stopped.stdout
@@ -171,31 +177,55 @@ def test_a_signalled_job_keeps_its_rows_and_is_requeued_unless_cancelled(start, 
         return stopped.stdout
 
     with SlurmCluster(4) as cluster:
-        job = Job(start, tmp_path, cluster, surveys=70)
+        job = Job(folder, cluster, surveys=50)
         # So that the run starts on nodes which Slurm would not choose again.
         cluster.ask("scontrol", "update", "NodeName=node1", "State=DRAIN", "Reason=test")
-        cluster.control("crash", "node4")
+        cluster.crash("node4")
         job.submit("--nodes=3", "--requeue", LINKGAUGE_REQUEUES="1")
         job.goes_on()
-        assert "is still being written" in cli("submit", "--resume", "-o", "run").expect(2).stderr
-        give_up_on(cluster, [cluster.nodes.pop()])
+        assert (
+            "is still being written" in job.cli("submit", "--resume", "-o", "run").expect(2).stderr
+        )
         cluster.ask("scontrol", "update", "NodeName=node1", "State=RESUME")
         cluster.ask("scontrol", "update", f"JobId={job.id}", "TimeLimit=1")  # Slurm warns it
+        job.wait_for(lambda: "Requeue 1 of at most 1." in job.log and "got a signal" in job.log)
+        give_up_on(cluster, nodes(4))
         job.wait_for(lambda: cluster.ask("squeue", "-h", "-o%T") == "PENDING")
         cluster.ask("scontrol", "update", f"JobId={job.id}", "TimeLimit=10")
         job.goes_on("starts again")
         assert cluster.ask("squeue", "-h", "-o%N") == "node[2-3]"
         cluster.ask("scancel", "--batch", "--signal=TERM", job.id)
         shown = stopped_in_good_order()
-        assert "Requeue 1 of at most 1." in job.log
         assert "has used its 1 requeues" in shown
 
         job.submit("--resume", "--requeue")
         job.goes_on()
         cluster.ask("scancel", job.id)
-        assert "CANCELLED" in job.command.finish(60).stderr
         assert "Requeue" not in stopped_in_good_order()
+        assert "CANCELLED" in job.command.stderr
 
         job.submit("--resume")
         assert job.finish().code in (0, 1)
-        job.assert_complete(nodes(2, 3), nodes(4), cli)
+        job.assert_complete(nodes(2, 3), nodes(4))
+
+
+@pytest.fixture(scope="module")
+def outcomes(request, tmp_path_factory):
+    """Starts the stories of all the tests that were selected."""
+    tests = [item for item in request.session.items if "outcomes" in item.fixturenames]
+    stories = [item.callspec.params["story"] for item in tests]
+    with ThreadPoolExecutor(2) as pool:
+        yield {story: pool.submit(story, tmp_path_factory.mktemp("job")) for story in stories}
+
+
+@pytest.mark.parametrize(
+    "story",
+    [
+        a_signalled_job_keeps_its_rows_and_is_requeued_unless_cancelled,
+        an_mpi_job_outlives_dead_nodes_even_that_of_rank_0,
+        frozen_ranks_are_left_out_and_submit_resumes_once_relaunches_run_out,
+        pytest.param(a_ray_job_starts_and_goes_on_without_dead_nodes, marks=pytest.mark.ray),
+    ],
+)
+def test_on_a_cluster_with_faults(outcomes, story):
+    outcomes[story].result()

@@ -3,11 +3,14 @@
 A blocking MPI call spins on a core and cannot be interrupted, so everything here polls.
 """
 
+import re
 import signal
 import socket
 import sys
 import time
 import traceback
+from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from linkgauge.orchestrator.dispatch.launcher import Launcher
@@ -43,6 +46,7 @@ def join_world(launcher: Launcher | None) -> "MpiDispatcher | None":
     from linkgauge.workers.transports import mpi_library
 
     mpi_library.data_communicator()
+    _unlink_shared_memory()  # that was a collective, so every rank has attached
     if world.rank == 0:
         return MpiDispatcher(_Mailbox(world), mpi_library.support())
     try:
@@ -51,6 +55,14 @@ def join_world(launcher: Launcher | None) -> "MpiDispatcher | None":
         traceback.print_exc()
         world.Abort(3)
     return None
+
+
+def _unlink_shared_memory() -> None:
+    """MPICH removes its segments only in MPI_Finalize, which a job that is killed never reaches."""
+    with suppress(OSError):
+        maps = Path("/proc/self/maps").read_text(errors="replace")
+        for name in set(re.findall(r" (/dev/shm/mpich_shm_\w+)$", maps, re.MULTILINE)):
+            Path(name).unlink(missing_ok=True)
 
 
 def _library() -> str:
