@@ -68,7 +68,8 @@ def drive(directory: str, peers: str) -> None:
     hosts = [inventory(f"node{number}") for number in range(SIMULATED_HOSTS)]
     agents, watcher = QuickDispatcher(hosts, {SLOW_RANK: 0.8}), Watcher()
     loop.run(survey, agents, loop.Options(Path(directory)), watcher, threading.Event())
-    print(json.dumps({"agents_s": agents.cpu_s, "steps_mb": watcher.steps_mb}))
+    figures = {"cpu_s": time.process_time(), "agents_s": agents.cpu_s, "steps_mb": watcher.steps_mb}
+    print(json.dumps(figures))
 
 
 def simulated() -> list[bool]:
@@ -89,12 +90,13 @@ def simulated() -> list[bool]:
             runs.append(run)
     tenth, whole = runs
     name, steps = f"{SIMULATED_HOSTS:,} simulated agents", 2 * (SIMULATED_HOSTS - 1)
-    cost_s = (whole["run_s"] - whole["agents_s"]) / steps / SIMULATED_HOSTS
+    cost_s = (whole["cpu_s"] - whole["agents_s"]) / steps / SIMULATED_HOSTS
     projected_s = cost_s * PLANNED_HOSTS * 2 * (PLANNED_HOSTS - 1)
     return [
         report(f"{name}, run and check", whole["total_s"], "s", most=120),
+        report("  the run's CPU time", whole["cpu_s"], "s"),
         report("  of which the agents", whole["agents_s"], "s"),
-        report("  of which check", whole["check_s"], "s"),
+        report("  check", whole["check_s"], "s"),
         report("  the run's peak memory", whole["run_mb"], "MB", most=1000),
         report("  check's peak memory", whole["check_mb"], "MB", most=1000),
         report("  files", whole["files"], "", most=999),

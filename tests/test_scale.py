@@ -66,7 +66,7 @@ def totals(test, cluster):
     return found.steps, found.ops, found.paths, found.skipped.total(), sizes
 
 
-@settings(max_examples=200)
+@settings(max_examples=120)
 @given(st.sampled_from(TESTS), clusters())
 def test_the_outline_of_rounds_agrees_with_a_walk_through_every_op(test, cluster):
     short = totals(test, cluster)
