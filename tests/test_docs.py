@@ -11,7 +11,7 @@ from linkgauge.orchestrator.patterns.base import Expect
 from linkgauge.orchestrator.plan.loader import built_in_plans, parse_plan
 from linkgauge.orchestrator.planner.outline import outline
 from linkgauge.orchestrator.store.schema import SCHEMAS
-from linkgauge.workers.counters.catalogue import METRICS
+from tests import metric_table
 from tests.support import ROOT
 
 PAGES = {path: path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
@@ -31,7 +31,7 @@ def test_every_plan_runs_whole_on_a_cluster_of_gpu_nodes(text):
 
 def test_every_link_leads_somewhere():
     for page, text in PAGES.items():
-        for file, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", text):
+        for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", text):
             target = (page.parent / file).resolve() if file else page
             assert target.exists(), f"{page.name}: {file}"
             if anchor:
@@ -39,9 +39,16 @@ def test_every_link_leads_somewhere():
                 assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
 
 
-def test_every_key_column_flag_and_metric_is_described():
+def test_the_table_of_metrics_is_the_catalogues():
+    assert metric_table.PAGE.read_text() == metric_table.page()
+
+
+def test_every_key_column_and_flag_is_described():
     keys = {key for model in PATTERNS.values() for key in model.model_fields}
-    assert missing([*keys, *PATTERNS, *built_in_plans()], "plans", "patterns", "engine") == []
+    assert (
+        missing([*keys, *PATTERNS, *built_in_plans()], "plans", "patterns", "engine", "contention")
+        == []
+    )
     assert missing(Expect.model_fields, "check") == []
     columns = [name for schema in SCHEMAS.values() for name in schema.names]
-    assert missing([*columns, *FLAGS, *METRICS], "results") == []
+    assert missing([*columns, *FLAGS], "results") == []

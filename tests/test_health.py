@@ -25,9 +25,15 @@ class Faulty(SimulatedDispatcher):
         super().__init__(inventories, lambda op, alone: 10.0)
         self._hangs, self._refuses = hangs, refuses
         self._stuck, self._failing = set(), set()
+        self._told = {}
+
+    def _answer(self, rank, request):
+        return super()._answer(self._told.get(rank, rank), request)
 
     def send(self, rank, frame):
         request = decode(decode(frame).body)
+        if isinstance(request, m.Setup):
+            self._told[rank] = request.rank
         if isinstance(request, m.Prepare):
             everyone = range(len(self._inventories))
             teams = (

@@ -13,6 +13,7 @@ from linkgauge.orchestrator.driver import loop
 from linkgauge.orchestrator.errors import InputError, Stopped
 from linkgauge.orchestrator.plan.loader import parse_plan
 from linkgauge.orchestrator.store.reader import open_run
+from linkgauge.workers import messages as m
 from tests.simulated import Silent, SimulatedDispatcher
 from tests.support import gpu, inventory
 
@@ -30,8 +31,22 @@ class StopsAfter(Silent):
             raise Stopped("told to")
 
 
+class Reseated(SimulatedDispatcher):
+    """Each agent goes by the rank that it is told, as a real one does."""
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self._told = {}
+
+    def _answer(self, rank, request):
+        if isinstance(request, m.Setup):
+            self._told[rank] = request.rank
+        is_in_a_step = not isinstance(request, m.Ping | m.Discover)
+        return super()._answer(self._told[rank] if is_in_a_step else rank, request)
+
+
 def go(directory, hosts=HOSTS, plan=PLAN, steps=-1, rate=lambda op, alone: 10.0, **options):
-    dispatcher = SimulatedDispatcher(hosts, rate)
+    dispatcher = Reseated(hosts, rate)
     options = loop.Options(directory, resume=True, **options)
     loop.run(parse_plan(plan, "p.yaml"), dispatcher, options, StopsAfter(steps), threading.Event())
     return open_run(directory)

@@ -31,7 +31,7 @@ _TABLE: dict[str | None, dict[str, tuple[str, Kind, str]]] = {
         "gpu_temperature": ("degC", "gauge", "Temperature of the die"),
         "gpu_memory_temperature": ("degC", "gauge", "Temperature of the GPU's memory"),
     },
-    "power": {"gpu_power": ("W", "gauge", "Power that the board draws")},
+    "power": {"gpu_power": ("W", "gauge", "Power that the board, socket or package draws")},
     "mem_usage": {
         "gpu_memory_used": ("B", "gauge", "GPU memory in use"),
         "gpu_memory_read_bytes": (

@@ -10,11 +10,11 @@ from typing import Any
 import pynvml
 
 from linkgauge.workers.counters.base import Probe, Unavailable, Wanted
+from linkgauge.workers.counters.gpu_drivers import TRANSFERS_PER_S
 from linkgauge.workers.messages import Series
 
 # Power cap, hardware slowdown, software and hardware thermal slowdown, power brake.
 _THROTTLE_REASONS = 0x4 | 0x8 | 0x20 | 0x40 | 0x80
-_TRANSFERS_PER_S = {1: 2.5e9, 2: 5e9, 3: 8e9, 4: 16e9, 5: 32e9, 6: 64e9}
 _MEMORY_TEMPERATURE, _POWER_NOW = 82, 186
 _PCIE_BYTES = (197, 198)
 _NVLINK_COUNT = 91
@@ -111,9 +111,7 @@ _READS: dict[tuple[str, ...], Callable[[Any], Sequence[float]]] = {
     ("sm_clock", "memory_clock"): _clocks,
     ("throttled", "throttle_reasons"): _throttled,
     ("pcie_width",): lambda gpu: [pynvml.nvmlDeviceGetCurrPcieLinkWidth(gpu)],
-    ("pcie_speed",): lambda gpu: [
-        _TRANSFERS_PER_S[pynvml.nvmlDeviceGetCurrPcieLinkGeneration(gpu)]
-    ],
+    ("pcie_speed",): lambda gpu: [TRANSFERS_PER_S[pynvml.nvmlDeviceGetCurrPcieLinkGeneration(gpu)]],
     ("pcie_replays",): lambda gpu: [pynvml.nvmlDeviceGetPcieReplayCounter(gpu)],
 }
 
@@ -122,9 +120,7 @@ def probes(wanted: Wanted) -> Iterator[Probe]:
     for device, _, gpu in wanted_gpus(wanted):
         with suppress(pynvml.NVMLError, KeyError):  # first, so that its time is that of its tick
             lanes = pynvml.nvmlDeviceGetMaxPcieLinkWidth(gpu)
-            most_per_s = (
-                lanes * _TRANSFERS_PER_S[pynvml.nvmlDeviceGetMaxPcieLinkGeneration(gpu)] / 8
-            )
+            most_per_s = lanes * TRANSFERS_PER_S[pynvml.nvmlDeviceGetMaxPcieLinkGeneration(gpu)] / 8
             totals = Unwrapped(partial(_fields, gpu, _PCIE_BYTES), most_per_s)
             series = [Series("pcie_tx_bytes", device), Series("pcie_rx_bytes", device)]
             yield Probe(series, totals.read, keep_up=totals.keep_up)
