@@ -182,10 +182,12 @@ def test_a_pair_that_stalls_times_out_and_the_other_pairs_finish(cluster, run_pl
     plan = "tests: [{pattern: survey, size: 4MiB, iterations: 1, warmups: 1, transport: tcp, "
     plan += "peers: 1, timeout: 3s}]"
     launcher = [*cluster.on("head"), "srun", "--mpi=pmi2", "--nodes=4"]
-    rows = run_plan(plan, launcher=launcher).expect(1).rows()
+    run = run_plan(plan, launcher=launcher).expect(1)
+    rows = run.rows(condition=None)
     assert sorted(("node4" in (r["src_host"], r["dst_host"]), r["status"]) for r in rows) == [
         (False, "ok"),
         (False, "ok"),
-        (True, "timeout"),
+        (True, "skipped"),
         (True, "timeout"),
     ]
+    assert [entry["host"] for entry in run.manifest["left_out"]] == ["node4"]
