@@ -1,3 +1,39 @@
-"""linkgauge measures how data moves between GPUs, hosts and nodes."""
+"""linkgauge measures how data moves between GPUs, hosts and nodes.
+
+`run` runs a plan and `load` opens a run. The names in `__all__` are the whole Python API.
+"""
+
+from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
+__all__ = [
+    "Finding",
+    "InputError",
+    "LinkgaugeError",
+    "PlanError",
+    "Run",
+    "Stopped",
+    "Verdict",
+    "__version__",
+    "load",
+    "run",
+]
+
+if TYPE_CHECKING:
+    from linkgauge.orchestrator.api import Finding, Run, Verdict, load, run
+    from linkgauge.orchestrator.errors import InputError, LinkgaugeError, PlanError, Stopped
+else:
+    # On first use, because `--help` and every worker import this file too.
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'linkgauge' has no attribute {name!r}")
+        from linkgauge.orchestrator import errors
+
+        if hasattr(errors, name):
+            return getattr(errors, name)
+        from linkgauge.orchestrator import api
+
+        return getattr(api, name)
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import click
 
 from linkgauge import __version__
+from linkgauge.orchestrator.completion import complete_directory, complete_plan
 from linkgauge.orchestrator.errors import LinkgaugeError, Stopped
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -61,6 +62,14 @@ def _parse_name(_: click.Context, __: click.Parameter, text: str | None) -> str 
     return text and text.strip()
 
 
+def _parse_tolerance(_: click.Context, __: click.Parameter, text: str) -> float:
+    """A bare 0.05 could be a share or a percentage, so the sign is required."""
+    match = re.fullmatch(r"(\d{1,2}(?:\.\d*)?|\.\d+) *%|0", text.strip(), re.ASCII)
+    if not match:
+        raise click.BadParameter(f"{text!a} is not a percentage below 100, such as 5% or 0.5%.")
+    return float(match[1] or 0) / 100
+
+
 def _with_letter_u(settings: tuple[str, ...], meaning: str | None) -> tuple[str, ...]:
     return (*settings, f"letter_u={meaning}") if meaning else settings
 
@@ -87,7 +96,7 @@ _letter_u_option = click.option(
 
 def _plan_options(command: F) -> F:
     decorators = [
-        click.argument("source", metavar="PLAN"),
+        click.argument("source", metavar="PLAN", shell_complete=complete_plan),
         _gpus_option,
         _set_option,
         _letter_u_option,
@@ -108,8 +117,15 @@ _output_option = click.option(
     "--output",
     type=click.Path(path_type=Path),
     metavar="DIR",
+    shell_complete=complete_directory,
     help="The run directory. By default a new one in runs/.",
 )
+
+
+def _run_argument(name: str, metavar: str) -> Callable[[F], F]:
+    return click.argument(
+        name, metavar=metavar, type=click.Path(path_type=Path), shell_complete=complete_directory
+    )
 
 
 def _catch_signals() -> threading.Event:
@@ -237,7 +253,7 @@ def plan(
 
 
 @main.command()
-@click.argument("directory", metavar="DIR", type=click.Path(path_type=Path))
+@_run_argument("directory", "DIR")
 @click.option("--csv", is_flag=True, help="Print every row of results/ as CSV.")
 @click.option("--json", is_flag=True, help="Print every row of results/ as JSON.")
 @click.option("--counters", is_flag=True, help="Also summarise the counters of each step.")
@@ -249,7 +265,7 @@ def show(directory: Path, csv: bool, json: bool, counters: bool) -> None:
 
 
 @main.command()
-@click.argument("directory", metavar="DIR", type=click.Path(path_type=Path))
+@_run_argument("directory", "DIR")
 @click.option(
     "-o",
     "--output",
@@ -294,6 +310,7 @@ def sample(
     type=click.Path(path_type=Path),
     required=True,
     metavar="DIR",
+    shell_complete=complete_directory,
     help="The run to add to. It is made if need be.",
 )
 @click.option("--host", callback=_parse_name, metavar="NAME", help="The host that was profiled.")
@@ -314,7 +331,7 @@ def import_file(
 
 
 @main.command()
-@click.argument("directory", metavar="DIR", type=click.Path(path_type=Path))
+@_run_argument("directory", "DIR")
 @click.option("--json", is_flag=True, help="Print JSON.")
 def check(directory: Path, json: bool) -> None:
     """Name what is slow or broken in the run in DIR. Exits 1 if anything is."""
@@ -324,7 +341,56 @@ def check(directory: Path, json: bool) -> None:
 
 
 @main.command()
-@click.argument("words", metavar="[PLAN] [-- SBATCH_ARGS]", nargs=-1, type=click.UNPROCESSED)
+@_run_argument("old", "OLD")
+@_run_argument("new", "NEW")
+@click.option(
+    "--tolerance",
+    default="5%",
+    callback=_parse_tolerance,
+    metavar="5%",
+    help="The least change to report. 5% by default.",
+)
+@click.option("--across-hosts", is_flag=True, help="Pair hosts and GPUs by order, not by name.")
+@click.option("--json", is_flag=True, help="Print JSON.")
+def compare(old: Path, new: Path, tolerance: float, across_hosts: bool, json: bool) -> None:
+    """Say what changed from run OLD to run NEW. Exits 1 on a regression, or if nothing matches."""
+    from linkgauge.orchestrator import commands
+
+    sys.exit(commands.compare(old, new, tolerance, across_hosts, _one_form(json=json)))
+
+
+@main.command()
+@_run_argument("directory", "DIR")
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(path_type=Path, dir_okay=False),
+    metavar="FILE",
+    help="By default DIR/report.html.",
+)
+def report(directory: Path, output: Path | None) -> None:
+    """Write the run in DIR as one HTML file that opens offline."""
+    from linkgauge.orchestrator import commands
+
+    commands.report(directory, output)
+
+
+@main.command()
+def schema() -> None:
+    """Print the JSON Schema of plans, for an editor's completion."""
+    from linkgauge.orchestrator import commands
+
+    commands.schema()
+
+
+@main.command()
+@click.argument(
+    "words",
+    metavar="[PLAN] [-- SBATCH_ARGS]",
+    nargs=-1,
+    type=click.UNPROCESSED,
+    shell_complete=complete_plan,
+)
 @_gpus_option
 @_set_option
 @_letter_u_option
@@ -395,6 +461,7 @@ def submit(
     "--output",
     type=click.Path(path_type=Path),
     metavar="DIR",
+    shell_complete=complete_directory,
     help="Also keep the run, as Parquet with counters.",
 )
 def tb(

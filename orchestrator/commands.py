@@ -166,6 +166,32 @@ def trace(directory: Path, path: Path | None) -> None:
     say(console(), f"Wrote {path}. Open it at https://ui.perfetto.dev")
 
 
+def compare(old: Path, new: Path, tolerance: float, across_hosts: bool, form: str) -> int:
+    from linkgauge.orchestrator.compare import comparison
+    from linkgauge.orchestrator.views.comparison import as_json, print_comparison
+
+    found = comparison.compare(open_run(old), open_run(new), tolerance, across_hosts)
+    if form == "json":
+        print(json.dumps(as_json(found), indent=1))
+    else:
+        print_comparison(found, console())
+    return 0 if found.ok else 1
+
+
+def report(directory: Path, path: Path | None) -> None:
+    from linkgauge.orchestrator.report import write_report
+
+    path = path or directory / "report.html"
+    write_report(open_run(directory), path)
+    say(console(), f"Wrote {path}")
+
+
+def schema() -> None:
+    from linkgauge.orchestrator.plan.json_schema import plan_schema
+
+    print(json.dumps(plan_schema(), indent=1))
+
+
 def doctor() -> None:
     with _local_agents() as agents:
         cluster = discover(agents, 1, None)

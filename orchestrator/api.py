@@ -1,0 +1,285 @@
+"""The Python API. What `linkgauge.__all__` names stays supported; docs/python.md describes it."""
+
+import copy
+import io
+import operator
+import os
+import signal
+import threading
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, fields
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal, SupportsIndex, overload
+
+import pyarrow as pa
+from rich.console import Console
+
+from linkgauge.orchestrator.check.verdict import check
+from linkgauge.orchestrator.dispatch import open_dispatcher
+from linkgauge.orchestrator.dispatch.base import Dispatcher
+from linkgauge.orchestrator.dispatch.launcher import find_launcher
+from linkgauge.orchestrator.driver import loop
+from linkgauge.orchestrator.errors import InputError, LinkgaugeError, PlanError, Stopped
+from linkgauge.orchestrator.plan import objects
+from linkgauge.orchestrator.plan.loader import load_plan, parse_plan
+from linkgauge.orchestrator.store.reader import open_run
+from linkgauge.orchestrator.store.schema import MANIFEST
+from linkgauge.orchestrator.store.writer import default_directory
+from linkgauge.orchestrator.units import counted
+from linkgauge.orchestrator.views.progress import ProgressView
+from linkgauge.orchestrator.views.terminal import console
+
+_Path = str | os.PathLike[str]
+_PATIENCE_S = 5.0
+_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    """Something slow or broken. docs/check.md has the kinds."""
+
+    kind: str
+    message: str
+    test: str | None
+    hosts: tuple[str, ...]
+    measured: float | None
+    expected: float | None
+    unit: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verdict:
+    """What `linkgauge check` says. It is true if there is no finding."""
+
+    ok: bool
+    bad_hosts: tuple[str, ...]
+    findings: tuple[Finding, ...]
+    notes: tuple[str, ...]
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __repr__(self) -> str:
+        state = "ok" if self.ok else counted(len(self.findings), "finding")
+        return f"<linkgauge.Verdict: {state}, {counted(len(self.bad_hosts), 'bad host')}>"
+
+
+class Run:
+    """A run directory, from `run` or `load`. Each table is read when first asked for."""
+
+    def __init__(self, directory: _Path) -> None:
+        self._stored = open_run(Path(directory).expanduser().absolute())
+
+    @property
+    def directory(self) -> Path:
+        return self._stored.directory
+
+    @cached_property
+    def manifest(self) -> dict[str, Any]:
+        return copy.deepcopy(self._stored.manifest)
+
+    @cached_property
+    def results(self) -> pa.Table:
+        """One row for each measured op of a step."""
+        return self._stored.table("results")
+
+    @cached_property
+    def iterations(self) -> pa.Table:
+        """One row for each timed iteration."""
+        return self._stored.table("iterations")
+
+    @cached_property
+    def counters(self) -> pa.Table:
+        """One row for each sample."""
+        return self._stored.table("counters")
+
+    @cached_property
+    def devices(self) -> pa.Table:
+        """One row for each device of each rank."""
+        return self._stored.table("devices")
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        found = check(self._stored)
+        names = [field.name for field in fields(Finding)]
+        findings = (Finding(**{n: getattr(each, n) for n in names}) for each in found.findings)
+        return Verdict(
+            ok=found.ok,
+            bad_hosts=tuple(found.bad_hosts),
+            findings=tuple(findings),
+            notes=tuple(found.notes),
+        )
+
+    def __reduce__(self) -> tuple[type["Run"], tuple[Path]]:
+        return Run, (self.directory,)
+
+    def __repr__(self) -> str:
+        manifest = self._stored.manifest
+        return (
+            f"<linkgauge.Run {manifest['plan']['name']}, {manifest['status']}, in {self.directory}>"
+        )
+
+
+def load(directory: _Path) -> Run:
+    """Open a run: finished, stopped or still going."""
+    return Run(directory)
+
+
+@overload
+def run(
+    plan: _Path | Mapping[str, object],
+    *,
+    output: _Path | None = None,
+    settings: Mapping[str, object] | None = None,
+    ranks: SupportsIndex | None = None,
+    gpus: Iterable[SupportsIndex] | None = None,
+    dispatch: Literal["local", "ray"] = "local",
+    resume: bool = False,
+    progress: bool = True,
+) -> Run: ...
+
+
+@overload
+def run(
+    plan: _Path | Mapping[str, object],
+    *,
+    output: _Path | None = None,
+    settings: Mapping[str, object] | None = None,
+    ranks: SupportsIndex | None = None,
+    gpus: Iterable[SupportsIndex] | None = None,
+    dispatch: Literal["mpi"],
+    resume: bool = False,
+    progress: bool = True,
+) -> Run | None: ...
+
+
+def run(
+    plan: _Path | Mapping[str, object],
+    *,
+    output: _Path | None = None,
+    settings: Mapping[str, object] | None = None,
+    ranks: SupportsIndex | None = None,
+    gpus: Iterable[SupportsIndex] | None = None,
+    dispatch: str = "local",
+    resume: bool = False,
+    progress: bool = True,
+) -> Run | None:
+    """Run a plan: a file, the name of a built-in plan, or a dict.
+
+    The options are those of `linkgauge run`. An op that fails is a row and a finding, and raises
+    nothing. With `dispatch="mpi"` every rank must call this, and all but rank 0 get None.
+    """
+    _check_arguments(plan, dispatch, resume and output is None)
+    rank_count = None if ranks is None else _whole(ranks, "ranks", 1)
+    if gpus is not None and (isinstance(gpus, str) or not isinstance(gpus, Iterable)):
+        raise InputError(f"gpus is {gpus!r}. Give a list, such as [0, 1], or [] for none.")
+    chosen = None if gpus is None else tuple(_whole(gpu, "a GPU's number", 0) for gpu in gpus)
+    text = objects.as_yaml(plan, "plan") if isinstance(plan, Mapping) else None
+    changes = [
+        f"{key}={objects.as_yaml(value, f'settings[{key!r}]')}"
+        for key, value in (settings or {}).items()
+    ]
+    with _interruptible() as interrupt, _dispatching(dispatch) as dispatcher:
+        if dispatcher is None:
+            return None
+        try:
+            if isinstance(plan, Mapping):
+                loaded = parse_plan(text or "", objects.FILE, changes)
+            else:
+                loaded = load_plan(os.path.expanduser(plan), changes)  # noqa: PTH111, keeps "./"
+            if dispatch == "local":
+                rank_count = rank_count or loaded.local_ranks
+            directory = Path(output or default_directory(loaded.name)).expanduser().absolute()
+            options = loop.Options(directory, rank_count, chosen, resume)
+            with closing(ProgressView(_console(progress))) as view:
+                loop.run(loaded, dispatcher, options, view, interrupt)
+        except PlanError as error:
+            raise (objects.with_key_paths(error, text) if text else error) from None
+        except Stopped as stop:
+            message = str(stop)
+            if (directory / MANIFEST).exists():
+                message += f"; the finished steps are in {directory}"
+            raise (KeyboardInterrupt if interrupt.is_set() else Stopped)(message) from None
+    return Run(directory)
+
+
+def _check_arguments(plan: object, dispatch: str, lacks_output: bool) -> None:
+    if not isinstance(plan, str | os.PathLike | Mapping):
+        raise InputError(f"a plan is a path, a name or a dict, and not a {type(plan).__name__}.")
+    if dispatch not in ("local", "mpi", "ray"):
+        raise InputError(f'dispatch is {dispatch!r}. Choose from "local", "mpi" and "ray".')
+    if lacks_output:
+        raise InputError("resume needs the run's directory: give output.")
+    launcher = find_launcher(os.environ)
+    if dispatch != "mpi" and launcher and launcher.is_parallel:
+        raise InputError(
+            f"{launcher.command} started several copies of this program, and each would run the "
+            'whole plan alone. Give dispatch="mpi", or start one copy.'
+        )
+    if dispatch == "mpi" and threading.current_thread() is not threading.main_thread():
+        raise InputError('dispatch="mpi" works only in the main thread.')
+
+
+def _whole(value: SupportsIndex, name: str, least: int) -> int:
+    if not isinstance(value, SupportsIndex) or operator.index(value) < least:
+        raise InputError(f"{name} is {value!r}, and must be a whole number from {least}.")
+    return operator.index(value)
+
+
+def _console(progress: bool) -> Console:
+    if not progress:
+        return Console(file=io.StringIO(), quiet=True, force_terminal=False, force_jupyter=False)
+    out = console(stderr=True)
+    out.is_jupyter = False  # or each line would be an HTML block of its own
+    return out
+
+
+@contextmanager
+def _dispatching(choice: str) -> Iterator[Dispatcher | None]:
+    dispatcher = open_dispatcher(choice)
+    code = Stopped.exit_code
+    try:
+        yield dispatcher
+        code = 0
+    except LinkgaugeError as error:
+        code = error.exit_code
+        raise
+    finally:
+        if dispatcher:
+            dispatcher.close(code)
+
+
+@contextmanager
+def _interruptible() -> Iterator[threading.Event]:
+    """Holds Ctrl-C back until the driver has stopped, so that it never cuts a write short.
+
+    Afterwards every handler is as it was, including those that an MPI rank or Ray sets.
+    """
+    interrupt = threading.Event()
+    if threading.current_thread() is not threading.main_thread():
+        yield interrupt
+        return
+    first_s = 0.0
+
+    def on_interrupt(*_: object) -> None:
+        nonlocal first_s
+        if not interrupt.is_set():
+            first_s = time.monotonic()
+            interrupt.set()
+        elif time.monotonic() - first_s > _PATIENCE_S:
+            raise KeyboardInterrupt  # it is stuck in a library, and the user insists
+
+    before = {number: signal.getsignal(number) for number in _SIGNALS}
+    try:
+        if callable(before[signal.SIGINT]):
+            signal.signal(signal.SIGINT, on_interrupt)
+        yield interrupt
+    finally:
+        for number, handler in before.items():
+            if handler is not None and signal.getsignal(number) is not handler:
+                signal.signal(number, handler)
+    if interrupt.is_set():  # too late to stop the run, but the caller's loop must still end
+        raise KeyboardInterrupt
