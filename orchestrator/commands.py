@@ -1,4 +1,4 @@
-"""What each command does. cli.py imports this only once it has parsed the arguments."""
+"""What each command does. cli/ imports this only once it has parsed the arguments."""
 
 import json
 import os

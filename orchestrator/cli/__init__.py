@@ -1,0 +1,48 @@
+"""The command line. It imports next to nothing, so that `--help` answers at once."""
+
+import sys
+from typing import Any
+
+import click
+
+from linkgauge import __version__
+from linkgauge.orchestrator.cli import counters, measuring, reading
+from linkgauge.orchestrator.errors import LinkgaugeError, Stopped
+
+
+class _Commands(click.Group):
+    """Turns errors into messages and exit codes."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:
+            error: LinkgaugeError = Stopped("interrupted")
+        except LinkgaugeError as caught:
+            error = caught
+        from linkgauge.orchestrator.views.terminal import plain
+
+        click.echo(
+            plain(f"Stopped: {error}." if isinstance(error, Stopped) else str(error)), err=True
+        )
+        sys.exit(error.exit_code)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="linkgauge")
+def main() -> None:
+    """Measure how data moves between GPUs, hosts and nodes, and what that costs compute.
+
+    Start with: linkgauge run quick
+
+    \b
+    Exit codes:
+      0  all is well
+      1  it ran to the end, but an op or a check failed, or nothing was measured
+      2  bad input; nothing ran
+      3  stopped early; finished steps are kept, and --resume goes on
+    """
+
+
+for _command in (*measuring.COMMANDS, *reading.COMMANDS, *counters.COMMANDS):
+    main.add_command(_command)
