@@ -233,7 +233,8 @@ def _console(progress: bool) -> Console:
     if not progress:
         return Console(file=io.StringIO(), quiet=True, force_terminal=False, force_jupyter=False)
     out = console(stderr=True)
-    out.is_jupyter = False  # or each line would be an HTML block of its own
+    if out.is_jupyter:  # plain lines, since a notebook cannot erase a bar
+        return Console(stderr=True, force_terminal=False, force_jupyter=False)
     return out
 
 
