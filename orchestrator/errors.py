@@ -4,6 +4,8 @@ import difflib
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+_MOST_SHOWN = 400
+
 
 class LinkgaugeError(Exception):
     exit_code = 1
@@ -43,7 +45,10 @@ class Mistake:
     message: str
 
     def __str__(self) -> str:
-        return f"{self.place}: {self.message}"
+        message = self.message.replace("\n", "\\n")
+        if len(message) > 2 * _MOST_SHOWN:  # it quotes a whole file, perhaps
+            message = f"{message[:_MOST_SHOWN]} ... {message[-_MOST_SHOWN:]}"
+        return f"{self.place}: {message}"
 
 
 class PlanError(InputError):
@@ -53,10 +58,14 @@ class PlanError(InputError):
         self.mistakes = sorted(set(mistakes))
         super().__init__("\n".join(map(str, self.mistakes)))
 
+    @classmethod
+    def at(cls, place: Place, message: str) -> "PlanError":
+        return cls([Mistake(place, message)])
+
 
 def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known word, or else all of them."""
     choices = list(known)
-    if close := difflib.get_close_matches(word.lower(), choices, n=1):
+    if close := difflib.get_close_matches(word[:_MOST_SHOWN].lower(), choices, n=1):
         return f'Did you mean "{close[0]}"?'
     return f"Choose from {', '.join(choices)}."

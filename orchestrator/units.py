@@ -6,28 +6,45 @@ from fractions import Fraction
 
 _QUANTITY = re.compile(r"([+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d{1,2})?)\s*(\S*)", re.ASCII)
 _LIMIT = 2**62
+_MOST_CHARS = 60
 
-_SIZE_UNITS: dict[str, int] = {"": 1, "b": 1}
+SIZE_UNITS: dict[str, int] = {"": 1, "b": 1, "byte": 1, "bytes": 1}
 for _power, _letter in enumerate("kmgt", start=1):
-    _SIZE_UNITS |= {_letter: 1024**_power, f"{_letter}ib": 1024**_power}
-    _SIZE_UNITS |= {f"{_letter}i": 1024**_power, f"{_letter}b": 1000**_power}
+    SIZE_UNITS |= {_letter: 1024**_power, f"{_letter}ib": 1024**_power}
+    SIZE_UNITS |= {f"{_letter}i": 1024**_power, f"{_letter}b": 1000**_power}
 
-_TIME_UNITS: dict[str, Fraction | int] = {
-    "ns": Fraction(1, 10**9),
-    "us": Fraction(1, 10**6),
-    "ms": Fraction(1, 1000),
-    "": 1,
-    "s": 1,
-    "sec": 1,
-    "m": 60,
-    "min": 60,
-    "h": 3600,
+TIME_UNITS: dict[str, Fraction | int] = {
+    spelling: seconds
+    for seconds, spellings in (
+        (Fraction(1, 10**9), ("ns",)),
+        (Fraction(1, 10**6), ("us", "\u00b5s", "\u03bcs", "usec")),
+        (Fraction(1, 1000), ("ms", "msec")),
+        (1, ("", "s", "sec", "secs", "second", "seconds")),
+        (60, ("m", "min", "mins", "minute", "minutes")),
+        (3600, ("h", "hr", "hour", "hours")),
+    )
+    for spelling in spellings
 }
+RATE_UNITS = {"": 1, "hz": 1, "khz": 1000}
+
+_DOUBTS = {
+    re.compile(r"[+-]?\d[\d.]*(?:[,' ]\d[\d.]*)+ ?[^\d\s]*|\d+(?:\.\d{3}){2,}\D*"): (
+        "Write one number without separators, as in 1000 or 1.5, or a list, as in [1, 5]"
+    ),
+    re.compile(r"[+-]?0+(?:[89]|[1-9]\d+)"): (
+        "A leading 0 means octal to some programs. Leave it out"
+    ),
+}
+_BITS = re.compile(r"[\d ](?:[KMGT]b|(?i:[kmgt]?i?bits?))$")
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}\.000")
 
 
 def parse_size(text: str, least: int = 1) -> int:
     """K, M, G and KiB, MiB, GiB are powers of two; KB, MB, GB are powers of ten."""
-    size = _quantity(text, _SIZE_UNITS, "a size, such as 4096, 64MiB or 1GB")
+    if _BITS.search(text):
+        raise ValueError(f'"{text}" may mean bits. Write bytes with a capital B, as in 64MB')
+    _refuse_thousands(text)
+    size = _quantity(text, SIZE_UNITS, "a size, such as 4096, 64MiB or 1GB")
     if size.denominator != 1:
         raise ValueError(f'"{text}" is not a whole number of bytes')
     if size < least:
@@ -36,14 +53,14 @@ def parse_size(text: str, least: int = 1) -> int:
 
 
 def parse_seconds(text: str) -> float:
-    seconds = _quantity(text, _TIME_UNITS, "a time, such as 500ms, 30s or 2min")
+    seconds = _quantity(text, TIME_UNITS, "a time, such as 500ms, 30s or 2min")
     if not 0 <= seconds <= 30 * 86400:
         raise ValueError(f'"{text}" is not between 0 and 30 days')
     return float(seconds)
 
 
 def parse_hertz(text: str) -> float:
-    return float(_quantity(text, {"": 1, "hz": 1, "khz": 1000}, "a rate, such as 50Hz"))
+    return float(_quantity(text, RATE_UNITS, "a rate, such as 50Hz"))
 
 
 def parse_number(text: str) -> float:
@@ -51,6 +68,7 @@ def parse_number(text: str) -> float:
 
 
 def parse_count(text: str) -> int:
+    _refuse_thousands(text)
     count = _quantity(text, {"": 1}, "a whole number")
     if count.denominator != 1:
         raise ValueError(f'"{text}" is not a whole number')
@@ -76,11 +94,21 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def _quantity(text: str, units: Mapping[str, Fraction | int], expected: str) -> Fraction:
-    match = _QUANTITY.fullmatch(" ".join(text.lower().replace("_", "").split()))
-    if not match or match[2] not in units or len(match[1]) > 40:
+def _refuse_thousands(text: str) -> None:
+    if _THOUSANDS.fullmatch(text):
+        raise ValueError(f'"{text}" is ambiguous. Write {text[:-4]} or {text.replace(".", "")}')
+
+
+def _quantity(text: str, units: Mapping[str, Fraction | int], expected: str) -> Fraction | int:
+    if len(text) > _MOST_CHARS:
         raise ValueError(f'"{text}" is not {expected}')
-    value = Fraction(match[1]) * units[match[2]]
+    for form, remedy in _DOUBTS.items():
+        if form.fullmatch(text):
+            raise ValueError(f'"{text}" is ambiguous. {remedy}')
+    match = _QUANTITY.fullmatch(" ".join(text.lower().replace("_", "").split()))
+    if not match or match[2] not in units:
+        raise ValueError(f'"{text}" is not {expected}')
+    value = (int(match[1]) if match[1].isdecimal() else Fraction(match[1])) * units[match[2]]
     if abs(value) >= _LIMIT:
         raise ValueError(f'"{text}" is too large')
     return value

@@ -1,6 +1,6 @@
 """What an importer is given, and what it returns."""
 
-import codecs
+import json
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -49,9 +49,8 @@ def load(path: Path, decimal: str | None) -> Export:
         raise InputError(
             f"{path} is over {MOST_BYTES >> 30} GiB. Export fewer kernels or a shorter time."
         )
-    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = data.decode("utf-16" if is_wide else "utf-8-sig")
+        text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError:
         text = data.decode("cp1252", errors="replace")
     export = Export(str(path), text.replace("\r\n", "\n").replace("\r", "\n"), decimal)

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -31,7 +32,8 @@ class Row:
 
     def label(self, index: int | None) -> str:
         """A name or an id, without what a spreadsheet does to spaces and whole numbers."""
-        return re.sub(r"^(\d+)[.,]0+$", r"\1", " ".join(self.text(index).split()))
+        text = unicodedata.normalize("NFC", " ".join(self.text(index).split()))
+        return re.sub(r"^(\d+)[.,]0+$", r"\1", text)
 
     def cell(self, index: int) -> Cell:
         return Cell(self.text(index), self.line, index + 1)

@@ -63,7 +63,7 @@ def _cu_mask(text: str) -> str:
 
 def memory_kind(device_kind: str, plain: str) -> object:
     kinds = [plain, *(kind for where, kind in LETTERS if where == device_kind)]
-    return from_text(lambda text: fields.word(text, kinds).replace(plain, "plain"))
+    return from_text(lambda text: fields.word(text, kinds).replace(plain, "plain"), kinds)
 
 
 class Engine(Traffic):

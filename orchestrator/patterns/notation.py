@@ -5,15 +5,19 @@ This is TransferBench's notation. Every function raises `ValueError` with the ca
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
+from itertools import chain
 from typing import Literal
 
+from linkgauge.orchestrator.plan.characters import ARROWS
 from linkgauge.workers.kernels import MAX_ENDS
 from linkgauge.workers.ops import Device
 
 Choice = tuple[int, ...] | Literal["*"]
 
 _MOST_IN_A_RANGE = 100_000
-_CHOICE = r"\d{1,6}|\*|\[[^\]]*\]"
+_ARROW = re.compile(rf"--?(?:>|&gt;)|[{ARROWS}]")
+_CHOICE = r"\d{1,6}|\*|\[[^][]*\]"
 _SLOT = r"(?:[A-Z*]|\[[A-Z.,]+\])?"
 _MEMORY = re.compile(rf"(?:R({_CHOICE}))?([A-Z])({_CHOICE})?", re.ASCII)
 _EXECUTOR = re.compile(rf"{_MEMORY.pattern}({_SLOT})(?:\.({_CHOICE})({_SLOT}))?", re.ASCII)
@@ -43,16 +47,25 @@ class Name:
     """Memory or an executor, as it was written. It may stand for several."""
 
     text: str
-    ranks: Choice | None
+    written_ranks: str | None
     letter: str
-    indices: Choice
+    written_indices: str
     part: str | None = None
     """What follows an executor's dot: an XCC, a DMA engine or a NIC."""
+
+    # A range is spelt out only when it is used, so a file of wide ones costs no memory.
+    @property
+    def ranks(self) -> Choice | None:
+        return None if self.written_ranks is None else _choice(self.written_ranks)
+
+    @property
+    def indices(self) -> Choice:
+        return _choice(self.written_indices)
 
     @property
     def has_later_form(self) -> bool:
         """A rank or a wildcard, which TransferBench 1.52 does not know."""
-        return self.ranks is not None or "*" in self.text or "[" in self.text
+        return self.written_ranks is not None or "*" in self.text or "[" in self.text
 
 
 @dataclass(frozen=True)
@@ -89,7 +102,9 @@ def parse_device(text: str) -> DeviceName:
     return DeviceName(rank, "C" if match[2] == "C" else "G", int(match[3]))
 
 
+@lru_cache(4096)
 def parse_transfer(text: str) -> TransferName:
+    text = _ARROW.sub("->", text)
     parts = ["".join(part.split()) for part in text.strip("() ").split("->")]
     if len(parts) != 3:
         raise ValueError(f'"{text}" is not SOURCE->EXECUTOR->DESTINATION, such as "G0->G0->G1"')
@@ -133,19 +148,24 @@ def parse_ends(word: str, within: str = "") -> tuple[Name, ...]:
 
 
 def _name(match: re.Match[str], part: str | None = None) -> Name:
-    ranks = None if match[1] is None else _choice(match[1])
-    return Name(match[0], ranks, match[2], _choice(match[3] or "0"), part)
+    for written in (match[1], match[3]):
+        if written and written.startswith("["):
+            _spans(written)
+    return Name(match[0], match[1], match[2], match[3] or "0", part)
 
 
+@lru_cache(64)
 def _choice(text: str) -> Choice:
-    if text == "*":
-        return "*"
-    numbers: list[int] = []
+    return "*" if text == "*" else tuple(dict.fromkeys(chain.from_iterable(_spans(text))))
+
+
+def _spans(text: str) -> list[range]:
+    spans = []
     for item in text.strip("[]").split(","):
         span = re.fullmatch(r"(\d{1,6})(?:\.\.(\d{1,6}))?", item.strip(), re.ASCII)
         if not span or int(span[1]) > int(span[2] or span[1]):
             raise ValueError(f'"{text}" is not a list such as [0,2] or a range such as [1..3]')
-        numbers += range(int(span[1]), int(span[2] or span[1]) + 1)
-        if len(numbers) > _MOST_IN_A_RANGE:
-            raise ValueError(f'"{text}" has over {_MOST_IN_A_RANGE:,} numbers')
-    return tuple(dict.fromkeys(numbers))
+        spans.append(range(int(span[1]), int(span[2] or span[1]) + 1))
+    if sum(map(len, spans)) > _MOST_IN_A_RANGE:
+        raise ValueError(f'"{text}" has over {_MOST_IN_A_RANGE:,} numbers')
+    return spans

@@ -4,24 +4,27 @@ Nothing is converted here. YAML's own rules would read the PCI address 0000:17:0
 010 as 8, so each key's type decides what its text means.
 """
 
-import codecs
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import yaml
 
 from linkgauge.orchestrator.errors import Mistake, Place, PlanError
-
-MAX_FILE_BYTES = 1 << 20
-MAX_DEPTH = 32
-MAX_NODES = 500_000
-"""After aliases are expanded."""
+from linkgauge.orchestrator.plan import limits, syntax
+from linkgauge.orchestrator.plan.characters import as_key
 
 _NULLS = ("", "~", "null", "Null", "NULL")
 
+# [1,2,4] and [512,1K] are lists. [1,024], [1,5G] and [1,500, 2,500] may not be.
+_DOUBTFUL = re.compile(r"\d+,0\d+\D*|\d{1,2},\d+ ?[^\d\s.eE_]+")
+_GROUP = re.compile(r"\d{1,3},\d{3}")
+_CUT = "is cut in two by its comma. Write a number as 1000 or 1.5."
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, slots=True)
 class Node:
     value: "str | list[Node] | dict[str, Node] | None"
     place: Place
@@ -38,6 +41,13 @@ class Node:
             return [node.plain() for node in self.value]
         return self.value
 
+    def weight(self) -> int:
+        """How many values it holds."""
+        if isinstance(self.value, dict | list):
+            children = self.value.values() if isinstance(self.value, dict) else self.value
+            return 1 + sum(child.weight() for child in children)
+        return limits.weight(self.value or "")
+
     def find(self, path: Sequence[str | int]) -> "Node":
         """The deepest node along the path."""
         node = self
@@ -50,96 +60,138 @@ class Node:
         return node
 
 
-def decode(raw: bytes, file: str) -> str:
-    if len(raw) > MAX_FILE_BYTES:
-        raise _error(Place(file, 1, 1), f"the file is over the limit of {MAX_FILE_BYTES:,} bytes.")
-    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        return raw.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        place = _place_after(error.object[: error.start].decode("utf-8", "replace"), file)
-        raise _error(place, "this is not UTF-8 text. Save the file as UTF-8.") from None
-
-
 def parse(text: str, file: str, mistakes: list[Mistake]) -> Node:
     """Raises if the text is not YAML. Lesser mistakes are added to the list."""
-    try:
-        root = yaml.compose(text, Loader=yaml.BaseLoader)
-    except yaml.MarkedYAMLError as error:
-        raise PlanError([_syntax_mistake(error, file)]) from None
-    except yaml.reader.ReaderError as error:
-        place = _place_after(text[: error.position], file)
-        raise _error(place, f"character {error.character:#04x} has no place in a plan.") from None
-    except RecursionError:
-        raise _error(Place(file, 1, 1), f"nesting is over the limit of {MAX_DEPTH}.") from None
-    if root is None:
-        return Node(None, Place(file, 1, 1), Place(file, 1, 1))
-    return _Converter(file, mistakes).convert(root, None, 0)
+    events = syntax.events(text, file)
+    composer = _Composer(events, file, mistakes)
+    root = Node(None, Place(file, 1, 1), Place(file, 1, 1))
+    for event in events:
+        if (
+            isinstance(event, yaml.NodeEvent)
+            and (node := composer.node(event, 0)).value is not None
+        ):
+            if root.value is not None:
+                cause = 'a second document starts here. Remove the "---", or split the file.'
+                raise PlanError.at(node.place, cause)
+            root = node
+    return root
 
 
-class _Converter:
-    def __init__(self, file: str, mistakes: list[Mistake]) -> None:
+@dataclass(frozen=True)
+class _Anchored:
+    node: Node
+    values: int
+    height: int
+
+
+class _Composer:
+    """An alias shares its anchor's node, so a plan is measured without being expanded."""
+
+    def __init__(self, events: Iterator[Any], file: str, mistakes: list[Mistake]) -> None:
+        self._events = events
         self._file = file
         self._mistakes = mistakes
-        self._count = 0
+        self._anchors: dict[str, _Anchored | None] = {}
+        self._values = 0
+        self._deepest = 0
 
-    def convert(self, node: yaml.Node, key_place: Place | None, depth: int) -> Node:
-        place = _place(node.start_mark, self._file)
-        self._count += 1
-        if depth > MAX_DEPTH:
-            raise _error(place, f"nesting is over the limit of {MAX_DEPTH}.")
-        if self._count > MAX_NODES:
-            raise _error(place, f"aliases expand to over the limit of {MAX_NODES:,} values.")
+    def node(self, event: Any, depth: int) -> Node:
+        place = syntax.place_of(event.start_mark, self._file)
+        if isinstance(event, yaml.AliasEvent):
+            return self._alias(str(event.anchor), place, depth)
+        if (event.tag or "").startswith("!"):
+            self._add(place, f'a plan has no tags, such as "{event.tag}". Remove it, or quote it.')
+        values, deepest, self._deepest = self._values, self._deepest, 0
+        is_scalar = isinstance(event, yaml.ScalarEvent)
+        self._count(limits.weight(event.value) if is_scalar else 1, depth, place)
+        if event.anchor:
+            self._anchors[event.anchor] = None
         value: str | list[Node] | dict[str, Node] | None
-        if isinstance(node, yaml.MappingNode):
-            value = self._mapping(node, depth)
-        elif isinstance(node, yaml.SequenceNode):
-            value = [self.convert(item, None, depth + 1) for item in node.value]
+        if is_scalar:
+            value = None if not event.style and event.value in _NULLS else event.value
+        elif isinstance(event, yaml.SequenceStartEvent):
+            value = self._list(depth + 1)
         else:
-            unquoted = isinstance(node, yaml.ScalarNode) and not node.style
-            value = None if unquoted and node.value in _NULLS else node.value
-        return Node(value, place, key_place or place)
+            value = self._mapping(depth + 1)
+        node = Node(value, place, place)
+        if event.anchor:
+            height = self._deepest - depth
+            self._anchors[event.anchor] = _Anchored(node, self._values - values, height)
+        self._deepest = max(deepest, self._deepest)
+        return node
 
-    def _mapping(self, node: yaml.MappingNode, depth: int) -> dict[str, Node]:
+    def _alias(self, name: str, place: Place, depth: int) -> Node:
+        if name not in self._anchors:
+            raise PlanError.at(place, f'"*{name}" needs an anchor "&{name}" above it.')
+        if not (anchored := self._anchors[name]):
+            raise PlanError.at(place, f'nesting is over the limit: "*{name}" is inside itself.')
+        self._count(anchored.values, depth + anchored.height, place)
+        return anchored.node
+
+    def _count(self, values: int, depth: int, place: Place) -> None:
+        self._values += values
+        self._deepest = max(self._deepest, depth)
+        if depth > limits.MAX_DEPTH:
+            raise PlanError.at(place, f"nesting is over the limit of {limits.MAX_DEPTH}.")
+        if self._values > limits.MAX_VALUES:
+            cause = f"the plan and its aliases expand to over {limits.MAX_VALUES:,} values."
+            raise PlanError.at(place, cause)
+
+    def _children(self, depth: int) -> list[Node]:
+        children = []
+        while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
+            children.append(self.node(event, depth))
+        return children
+
+    def _list(self, depth: int) -> list[Node]:
+        items = self._children(depth)
+        cuts = [(left, right, _cut_number(left, right)) for left, right in pairwise(items)]
+        has_spaces = any(_gap(left, right) != 1 for left, right, _ in cuts)
+        for left, _, number in cuts:
+            if number and (
+                _DOUBTFUL.fullmatch(number) or (has_spaces and _GROUP.fullmatch(number))
+            ):
+                self._add(left.place, f'"{number}" {_CUT} Put a space after it for two values.')
+        return items
+
+    def _mapping(self, depth: int) -> dict[str, Node]:
+        children = self._children(depth)
         own: dict[str, Node] = {}
         merged: dict[str, Node] = {}
-        for key_node, value_node in node.value:
-            place = _place(key_node.start_mark, self._file)
-            key, value = key_node.value, self.convert(value_node, place, depth + 1)
-            if not isinstance(key, str):
-                self._mistakes.append(Mistake(place, "a key must be a word."))
-            elif key == "<<":
+        for n in range(0, len(children), 2):
+            written, place, value = children[n].value, children[n].place, children[n + 1]
+            if not isinstance(written, str):
+                self._add(place, "a key must be a word.")
+            elif n and (number := _cut_number(children[n - 1], children[n])):
+                self._add(children[n - 1].place, f'"{number}" {_CUT} Put a list in [].')
+            elif (key := as_key(written)) == "<<":
                 for part in value.value if isinstance(value.value, list) else [value]:
                     if isinstance(part.value, dict):
-                        merged = part.value | merged
+                        merged |= {k: v for k, v in part.value.items() if k not in merged}
                     else:
-                        self._mistakes.append(Mistake(place, '"<<" merges only mappings.'))
+                        self._add(place, '"<<" merges only mappings.')
             elif key in own:
-                message = f'"{key}" is already set on line {own[key].key_place.line}. Keep one.'
-                self._mistakes.append(Mistake(place, message))
+                line = own[key].key_place.line
+                self._add(place, f'"{written}" is already set on line {line}. Keep one.')
             else:
-                own[key] = value
+                own[key] = Node(value.value, value.place, place)
         return merged | own
 
-
-def _syntax_mistake(error: yaml.MarkedYAMLError, file: str) -> Mistake:
-    mark = error.problem_mark or error.context_mark
-    place = _place(mark, file) if mark else Place(file, 1, 1)
-    if error.problem and "'\\t'" in error.problem:
-        return Mistake(place, "YAML does not allow a tab here. Use spaces.")
-    context = ""
-    if error.context and error.context_mark:
-        context = f" ({error.context} on line {error.context_mark.line + 1})"
-    return Mistake(place, f"this is not valid YAML: {error.problem}{context}.")
+    def _add(self, place: Place, message: str) -> None:
+        self._mistakes.append(Mistake(place, message))
+        limits.stop_if_too_many(self._mistakes)
 
 
-def _place(mark: Any, file: str) -> Place:
-    return Place(file, mark.line + 1, mark.column + 1)
+def _gap(left: Node, right: Node) -> int | None:
+    """The characters between two plain values of one line."""
+    if not isinstance(left.value, str) or left.place.line != right.place.line:
+        return None
+    return right.place.column - left.place.column - len(left.value)
 
 
-def _place_after(text: str, file: str) -> Place:
-    return Place(file, text.count("\n") + 1, len(text) - text.rfind("\n"))
-
-
-def _error(place: Place, message: str) -> PlanError:
-    return PlanError([Mistake(place, message)])
+def _cut_number(left: Node, right: Node) -> str | None:
+    """The text of two values that only a comma between digits parts."""
+    if _gap(left, right) != 1 or not isinstance(right.value, str):
+        return None
+    text = f"{left.value},{right.value}"
+    return text if re.fullmatch(r"[\d.]+,\d.*", text) else None

@@ -1,32 +1,52 @@
 """One entry of `tests`: its defaults applied, its axes swept, and each point validated."""
 
-import math
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import islice
 from typing import Any, TypeVar, get_args
 
 from pydantic import ValidationError
 
-from linkgauge.orchestrator.errors import Mistake, PlanError, suggest
+from linkgauge.orchestrator.errors import Mistake, suggest
 from linkgauge.orchestrator.patterns import ALIASES, PATTERNS
 from linkgauge.orchestrator.patterns.base import Params, Traffic
-from linkgauge.orchestrator.plan import sweep
+from linkgauge.orchestrator.plan import limits, sweep
+from linkgauge.orchestrator.plan.characters import as_key
 from linkgauge.orchestrator.plan.document import Node
 from linkgauge.orchestrator.plan.fields import ListValued, Model, word
 
-MAX_POINTS = 50_000
 DEFAULT_TRAFFIC = "all_to_all"
 
 M = TypeVar("M", bound=Model)
 Keys = Mapping[str, Node]
 
 
-def expand(
-    entry: Node, defaults: Keys, forced: Keys, mistakes: list[Mistake]
-) -> Iterator[tuple[str, Params, str, Node]]:
-    """Yield (pattern, parameters, label, node) for each point. `forced` beats the entry's keys."""
+@dataclass(frozen=True)
+class Sweep:
+    """An entry with one pattern and every key that it inherits, before its points are made."""
+
+    pattern: str
+    label: str
+    node: Node
+    axes: list[sweep.Axis]
+
+    def points(self, mistakes: list[Mistake]) -> Iterator[tuple[Params, str, Node]]:
+        """(parameters, label, node) of each valid point."""
+        failures = 0
+        for point, label in sweep.points(self.node, self.axes):
+            if (params := validate(PATTERNS[self.pattern], point, mistakes)) is not None:
+                yield params, f"{self.label} {label}".strip(), point
+            elif (failures := failures + 1) > limits.MAX_MISTAKES:
+                return  # the rest would mostly repeat them
+
+
+def sweeps(
+    entry: Node, defaults: Keys, forced: Keys, budget: sweep.Budget, mistakes: list[Mistake]
+) -> Iterator[Sweep]:
+    """One for each of the entry's patterns. `forced` beats the entry's keys."""
     assert isinstance(entry.value, dict)
     if "pattern" not in entry.value:
-        for key in entry.value:
+        for key in islice(entry.value, limits.MAX_MISTAKES):
             if "Did" in (hint := suggest(key, ["pattern"])):
                 mistakes.append(Mistake(entry.value[key].key_place, f'unknown key "{key}". {hint}'))
                 return
@@ -35,21 +55,21 @@ def expand(
         )
         return
     # The pattern decides what the other keys mean, so axes over patterns are swept first.
-    for outer, outer_label in _points(entry, _pattern_axes(entry), mistakes):
-        found = _complete(outer, defaults, forced, mistakes)
-        if found is None:
-            continue
-        pattern, complete = found
-        axes = list(_axes(complete, PATTERNS[pattern], (), mistakes))
-        for point, label in _points(complete, axes, mistakes):
-            if (params := validate(PATTERNS[pattern], point, mistakes)) is not None:
-                yield pattern, params, f"{outer_label} {label}".strip(), point
+    budget.check(entry, outer_axes := _pattern_axes(entry))
+    for outer, label in sweep.points(entry, outer_axes):
+        pattern, node = _complete(outer, defaults, forced, mistakes) or (None, outer)
+        axes = list(_axes(node, PATTERNS[pattern], (), mistakes)) if pattern else []
+        budget.add(node, axes)
+        if pattern:
+            yield Sweep(pattern, label, node, axes)
+        else:
+            limits.stop_if_too_many(mistakes)
 
 
 def validate(model: type[M], node: Node, mistakes: list[Mistake]) -> M | None:
     values = node.plain()
     traffic_failed = False
-    if "traffic" in model.model_fields and isinstance(values, dict):
+    if isinstance(values, dict) and "traffic" in values and "traffic" in model.model_fields:
         traffic = node.find(["traffic"])
         values["traffic"] = validate(PATTERNS[values["traffic"]["pattern"]], traffic, mistakes)
         traffic_failed = values["traffic"] is None
@@ -59,7 +79,8 @@ def validate(model: type[M], node: Node, mistakes: list[Mistake]) -> M | None:
         return model.model_validate(values)
     except ValidationError as error:
         details = [d for d in error.errors() if not (traffic_failed and d["loc"] == ("traffic",))]
-        mistakes += [_mistake(model, node, detail) for detail in details]
+        mistakes += [_mistake(model, node, detail) for detail in details[: limits.MAX_MISTAKES + 1]]
+        limits.stop_if_too_many(mistakes)
         return None
 
 
@@ -77,15 +98,6 @@ def merge(base: Keys, over: Keys) -> dict[str, Node]:
             node = node.holding(merge(below, node.value))
         merged[key] = node
     return merged
-
-
-def _points(
-    node: Node, axes: list[sweep.Axis], mistakes: list[Mistake]
-) -> Iterator[tuple[Node, str]]:
-    if (count := math.prod(len(axis.values) for axis in axes)) > MAX_POINTS:
-        message = f"this sweep has {count:,} points, which is over the limit of {MAX_POINTS:,}."
-        raise PlanError([*mistakes, Mistake(node.place, message)])
-    return sweep.points(node, axes)
 
 
 def _pattern_axes(entry: Node) -> list[sweep.Axis]:
@@ -113,7 +125,7 @@ def _complete(
     try:
         if not isinstance(named.value, str):
             raise ValueError(f"one name belongs here. {suggest('', PATTERNS)}")
-        pattern = word(ALIASES.get(named.value.lower(), named.value), PATTERNS)
+        pattern = word(ALIASES.get(as_key(named.value), named.value), PATTERNS)
     except ValueError as error:
         mistakes.append(Mistake(named.place, f"pattern: {error}"))
         return None
@@ -151,14 +163,15 @@ def _axes(
 ) -> Iterator[sweep.Axis]:
     if not isinstance(node.value, dict):
         return
+    fields = model.model_fields
     for key, child in node.value.items():
-        if (field := model.model_fields.get(key)) is None:
+        if (field := fields.get(key)) is None:
             continue
         if key == "traffic":
             traffic = PATTERNS[child.find(["pattern"]).plain()]
             yield from _axes(child, traffic, (*path, key), mistakes)
         elif not isinstance(child.value, list):
-            if inner := _model_in(field.annotation):
+            if isinstance(child.value, dict) and (inner := _model_in(field.annotation)):
                 yield from _axes(child, inner, (*path, key), mistakes)
         elif not child.value:
             mistakes.append(Mistake(child.place, f"{key}: the list is empty."))

@@ -1,15 +1,17 @@
 """The types of a plan's values. Each converts the text that was written."""
 
 from collections.abc import Callable, Iterable
-from contextlib import suppress
+from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict
 
 from linkgauge.orchestrator import units
 from linkgauge.orchestrator.errors import suggest
+from linkgauge.orchestrator.plan.characters import as_ascii, as_key, is_one_line
 
 _MOST_BLOCKS = 2**30
+_ON, _OFF = ("true", "yes", "on"), ("false", "no", "off")
 
 
 class Model(BaseModel):
@@ -20,28 +22,39 @@ class ListValued:
     """Marks a key whose one value is a list, so that only a list of lists sweeps it."""
 
 
-def from_text(parse: Callable[[str], object]) -> BeforeValidator:
-    def convert(value: object) -> object:
+@dataclass(frozen=True)
+class FromText:
+    """Converts one value. Its other fields tell an editor what may be written."""
+
+    parse: Callable[[str], object]
+    words: tuple[str, ...] = ()
+    bounds: tuple[int, int] | None = None
+    units: tuple[str, ...] = ()
+
+    def __call__(self, value: object) -> object:
         if isinstance(value, dict | list):
             kind = "mapping" if isinstance(value, dict) else "list"
             raise ValueError(f"one value belongs here, not a {kind}")
         if value is None:
             raise ValueError("the value is missing")
-        return parse(str(value).strip())
+        return self.parse(as_ascii(str(value)).strip())
 
-    return BeforeValidator(convert)
+
+def from_text(
+    parse: Callable[[str], object], words: Iterable[str] = (), units: Iterable[str] = ()
+) -> BeforeValidator:
+    return BeforeValidator(FromText(parse, tuple(words), units=tuple(units)))
 
 
 def word(text: str, choices: Iterable[str]) -> str:
-    """One of the choices, in any letter case, with - or _."""
-    cleaned = text.lower().replace("-", "_")
-    if cleaned not in choices:
+    """One of the choices, in any letter case, with -, _ or a space."""
+    if (cleaned := as_key(text)) not in choices:
         raise ValueError(f'"{text}" is not known. {suggest(cleaned, choices)}')
     return cleaned
 
 
 def one_of(*choices: str) -> BeforeValidator:
-    return from_text(lambda text: word(text, choices))
+    return from_text(lambda text: word(text, choices), choices)
 
 
 def between(least: int, most: int) -> BeforeValidator:
@@ -50,7 +63,7 @@ def between(least: int, most: int) -> BeforeValidator:
             raise ValueError(f"{text} is not between {least:,} and {most:,}")
         return count
 
-    return from_text(parse)
+    return BeforeValidator(FromText(parse, bounds=(least, most)))
 
 
 def as_list(value: Any) -> Any:
@@ -68,9 +81,8 @@ def _size_or_zero(text: str) -> int:
 def _blocks_or_best(text: str) -> int | str:
     if text.lower() == "best":
         return "best"
-    with suppress(ValueError):
-        if 1 <= (count := units.parse_count(text)) <= _MOST_BLOCKS:
-            return count
+    if not text[:1].isalpha() and 1 <= (count := units.parse_count(text)) <= _MOST_BLOCKS:
+        return count
     raise ValueError(f'"{text}" is neither "best" nor a number between 1 and {_MOST_BLOCKS:,}')
 
 
@@ -87,17 +99,23 @@ def _positive_number(text: str) -> float:
 
 
 def _switch(text: str) -> bool:
-    return word(text, ("true", "false", "yes", "no", "on", "off")) in ("true", "yes", "on")
+    return word(text, _ON + _OFF) in _ON
 
 
-Switch = Annotated[bool, from_text(_switch)]
-Text = Annotated[str, from_text(str)]
+def _text(text: str) -> str:
+    if text and not is_one_line(text):
+        raise ValueError("one line of text belongs here")
+    return text
+
+
+Switch = Annotated[bool, from_text(_switch, _ON + _OFF)]
+Text = Annotated[str, from_text(_text)]
 PositiveNumber = Annotated[float, from_text(_positive_number)]
-Size = Annotated[int, from_text(units.parse_size)]
-SizeOrZero = Annotated[int, from_text(_size_or_zero)]
-SizeOrAuto = Annotated[int | Literal["auto"], from_text(_size_or_auto)]
-Seconds = Annotated[float, from_text(units.parse_seconds)]
-PositiveSeconds = Annotated[float, from_text(_positive_seconds)]
+Size = Annotated[int, from_text(units.parse_size, units=units.SIZE_UNITS)]
+SizeOrZero = Annotated[int, from_text(_size_or_zero, units=units.SIZE_UNITS)]
+SizeOrAuto = Annotated[int | Literal["auto"], from_text(_size_or_auto, units=units.SIZE_UNITS)]
+Seconds = Annotated[float, from_text(units.parse_seconds, units=units.TIME_UNITS)]
+PositiveSeconds = Annotated[float, from_text(_positive_seconds, units=units.TIME_UNITS)]
 Blocks = Annotated[int, between(1, _MOST_BLOCKS)]
 BlocksOrBest = Annotated[int | Literal["best"], from_text(_blocks_or_best)]
 Threads = Annotated[int, between(1, 1024)]

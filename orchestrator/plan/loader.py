@@ -4,13 +4,15 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from importlib.resources import files
+from itertools import count
 from pathlib import Path
 
 from linkgauge.orchestrator.errors import InputError, Mistake, PlanError, suggest
 from linkgauge.orchestrator.patterns import PATTERNS
-from linkgauge.orchestrator.plan import document, entry, overrides
+from linkgauge.orchestrator.plan import characters, document, entry, limits, overrides
 from linkgauge.orchestrator.plan.document import Node
 from linkgauge.orchestrator.plan.model import Counters, Plan, Test
+from linkgauge.orchestrator.plan.sweep import Axis, Budget
 from linkgauge.orchestrator.transferbench import language, translation
 
 _PLAN_KEYS = ("name", "defaults", "counters", "tests")
@@ -30,13 +32,13 @@ def load_plan(source: str, settings: Sequence[str] = ()) -> Plan:
     else:
         try:
             with path.open("rb") as file:
-                raw = file.read(document.MAX_FILE_BYTES + 1)
+                raw = file.read(limits.MAX_FILE_BYTES + 1)
         except FileNotFoundError:
             hint = suggest(source, built_in_plans())
             raise InputError(f"{source}: no such file or built-in plan. {hint}") from None
         except OSError as error:
             raise InputError(f"{source}: cannot read the plan: {error.strerror}.") from None
-    text, suffix = document.decode(raw, source), path.suffix.lower()
+    text, suffix = characters.decode(raw, source), path.suffix.lower()
     if suffix == ".cfg" or (suffix not in _YAML_SUFFIXES and language.looks_like_cfg(text)):
         return parse_cfg(text, source, settings)
     return parse_plan(text, source, settings)
@@ -74,15 +76,17 @@ def build_plan(root: Node, text: str, settings: Sequence[str], mistakes: list[Mi
         if key not in _PLAN_KEYS and not key.startswith("x-"):
             message = f'unknown key "{key}". {suggest(key, _PLAN_KEYS)}'
             mistakes.append(Mistake(node.key_place, message))
-    name = _name(keys.get("name"), mistakes) or Path(root.place.file).stem
+            limits.stop_if_too_many(mistakes)
+    name = _name(keys.get("name"), mistakes) or _name_of_file(root.place.file)
     counters = entry.validate(
         Counters, root.holding(_mapping(keys, "counters", mistakes)), mistakes
     )
     defaults = _mapping(keys, "defaults", mistakes)
-    for shared in (defaults, forced):
-        _check_shared(shared, mistakes)
     entries = _entries(root.holding(keys), mistakes)
-    tests = tuple(_tests(entries, defaults, forced, mistakes))
+    defaults, forced = _known(defaults, mistakes), _known(forced, mistakes)
+    tests = tuple(_tests(_sweeps(entries, defaults, forced, mistakes), mistakes))
+    for shared in (defaults, forced):
+        _check_shared(shared, tests, mistakes)
     if not mistakes:
         _check_used(forced, tests, mistakes)
     if mistakes or counters is None:
@@ -93,10 +97,15 @@ def build_plan(root: Node, text: str, settings: Sequence[str], mistakes: list[Mi
 def _name(node: Node | None, mistakes: list[Mistake]) -> str | None:
     if node is None:
         return None
-    if isinstance(node.value, str) and node.value.strip() and node.value.isprintable():
+    if isinstance(node.value, str) and characters.is_one_line(node.value):
         return node.value
     mistakes.append(Mistake(node.place, "name: one line of text belongs here."))
     return None
+
+
+def _name_of_file(file: str) -> str:
+    stem = Path(file).stem
+    return stem if characters.is_one_line(stem) else "plan"
 
 
 def _mapping(keys: entry.Keys, key: str, mistakes: list[Mistake]) -> dict[str, Node]:
@@ -110,22 +119,39 @@ def _mapping(keys: entry.Keys, key: str, mistakes: list[Mistake]) -> dict[str, N
     return {}
 
 
-def _check_shared(keys: entry.Keys, mistakes: list[Mistake]) -> None:
-    """A default must suit some pattern, even if no test of this plan takes it."""
-    owners = {key: name for name, model in PATTERNS.items() for key in model.model_fields}
+def _known(keys: entry.Keys, mistakes: list[Mistake]) -> dict[str, Node]:
+    known = dict.fromkeys(key for model in PATTERNS.values() for key in model.model_fields)
     for key, node in keys.items():
-        if key not in owners:
-            mistakes.append(Mistake(node.key_place, f'unknown key "{key}". {suggest(key, owners)}'))
-            continue
-        attempts = []
-        for name, model in PATTERNS.items():
-            if key in model.model_fields:
-                found: list[Mistake] = []
-                alone = node.holding({"pattern": node.holding(name), key: node})
-                list(entry.expand(alone, {}, {}, found))
-                attempts.append([m for m in found if not m.message.endswith('" is missing.')])
-        if all(attempts):
-            mistakes += attempts[0]
+        if key not in known:
+            mistakes.append(Mistake(node.key_place, f'unknown key "{key}". {suggest(key, known)}'))
+            limits.stop_if_too_many(mistakes)
+    return {key: node for key, node in keys.items() if key in known}
+
+
+def _check_shared(keys: entry.Keys, tests: Sequence[Test], mistakes: list[Mistake]) -> None:
+    """A default must suit some pattern, even if no test of this plan takes it."""
+    # The plan's own patterns go first, since building the model of another takes milliseconds.
+    patterns = dict.fromkeys([*(test.pattern for test in tests), *PATTERNS])
+    budget = Budget(mistakes)
+    for key, node in keys.items():
+        budget.add(node, [Axis((), node.value)] if isinstance(node.value, list) else [])
+        attempts: dict[str, list[Mistake]] = {}
+        for pattern in patterns:
+            field = PATTERNS[pattern].model_fields.get(key)
+            if field and (kind := f"{field.annotation} {field.metadata}") not in attempts:
+                attempts[kind] = _mistakes_alone(pattern, key, node)
+                if not attempts[kind]:
+                    break
+        else:
+            mistakes += next(iter(attempts.values()))
+
+
+def _mistakes_alone(pattern: str, key: str, node: Node) -> list[Mistake]:
+    found: list[Mistake] = []
+    alone = node.holding({"pattern": node.holding(pattern), key: node})
+    for each in entry.sweeps(alone, {}, {}, Budget(found), found):
+        list(each.points(found))
+    return [mistake for mistake in found if not mistake.message.endswith('" is missing.')]
 
 
 def _check_used(forced: entry.Keys, tests: Sequence[Test], mistakes: list[Mistake]) -> None:
@@ -145,15 +171,18 @@ def _entries(root: Node, mistakes: list[Mistake]) -> list[Node]:
         message = 'tests: a list of tests belongs here, each starting with "- pattern: ...".'
         mistakes.append(Mistake(tests.place, message))
         return []
+    Budget(mistakes).check(tests, [Axis((), tests.value)])
     return list(map(entry.as_entry, tests.value))
 
 
-def _tests(
+def _sweeps(
     entries: Sequence[Node], defaults: entry.Keys, forced: entry.Keys, mistakes: list[Mistake]
-) -> Iterator[Test]:
+) -> list[tuple[str, entry.Sweep]]:
+    """Each with the name of its tests."""
     given: dict[str, Node] = {}
     unnamed: Counter[str] = Counter()
-    index = 0
+    budget = Budget(mistakes)
+    named = []
     for node in entries:
         assert isinstance(node.value, dict)
         keys = dict(node.value)
@@ -163,15 +192,18 @@ def _tests(
                 message = f'the test on line {given[name].place.line} is already named "{name}".'
                 mistakes.append(Mistake(name_node.place, message))
             given[name] = name_node
-        seen: set[str] = set()
-        for pattern, params, label, point in entry.expand(
-            node.holding(keys), defaults, forced, mistakes
-        ):
-            if not name and pattern not in seen:
-                seen.add(pattern)
-                unnamed[pattern] += 1
-            numbered = pattern if unnamed[pattern] == 1 else f"{pattern}-{unnamed[pattern]}"
-            yield Test(index, name or numbered, pattern, params, label, point)
-            if (index := index + 1) > entry.MAX_POINTS:
-                message = f"the plan's sweeps are over the limit of {entry.MAX_POINTS:,} points."
-                raise PlanError([*mistakes, Mistake(node.place, message)])
+        sweeps = list(entry.sweeps(node.holding(keys), defaults, forced, budget, mistakes))
+        if not name:
+            unnamed.update({each.pattern for each in sweeps})
+        for each in sweeps:
+            suffix = "" if unnamed[each.pattern] == 1 else f"-{unnamed[each.pattern]}"
+            named.append((name or each.pattern + suffix, each))
+        limits.stop_if_too_many(mistakes)
+    return named
+
+
+def _tests(sweeps: Sequence[tuple[str, entry.Sweep]], mistakes: list[Mistake]) -> Iterator[Test]:
+    indices = count()
+    for name, each in sweeps:
+        for params, label, point in each.points(mistakes):
+            yield Test(next(indices), name, each.pattern, params, label, point)

@@ -9,7 +9,7 @@ from pydantic import BeforeValidator
 from linkgauge.orchestrator.patterns.base import Params
 from linkgauge.orchestrator.plan.document import Node
 from linkgauge.orchestrator.plan.fields import ListValued, Model, as_list, from_text, one_of
-from linkgauge.orchestrator.units import parse_hertz
+from linkgauge.orchestrator.units import RATE_UNITS, parse_hertz
 from linkgauge.workers.counters.catalogue import DEFAULT_GROUPS, GROUPS
 
 
@@ -20,7 +20,7 @@ def _rate(text: str) -> float:
 
 
 class Counters(Model):
-    rate: Annotated[float, from_text(_rate)] = 50.0
+    rate: Annotated[float, from_text(_rate, units=RATE_UNITS)] = 50.0
     groups: Annotated[
         tuple[Annotated[str, one_of(*GROUPS, "all")], ...], BeforeValidator(as_list), ListValued
     ] = DEFAULT_GROUPS

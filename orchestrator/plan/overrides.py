@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 
 from linkgauge.orchestrator.errors import Mistake, Place, PlanError, suggest
+from linkgauge.orchestrator.plan.characters import as_key
 from linkgauge.orchestrator.plan.document import Node, parse
 from linkgauge.orchestrator.plan.entry import as_entry, merge
+from linkgauge.orchestrator.plan.limits import MAX_DEPTH
 
 _PLAN_KEYS = ("name", "defaults", "counters")
 
@@ -17,7 +19,7 @@ def apply(
     for override in overrides:
         key, equals, text = override.partition("=")
         place = Place(f"--set {override}", 1, 1)
-        path = key.strip().split(".")
+        path = key_path(key)
         if not equals or not all(path):
             mistakes.append(Mistake(place, "write KEY=VALUE, as in size=1GiB or gemm.m=4096."))
             continue
@@ -28,13 +30,22 @@ def apply(
             mistakes += error.mistakes
             continue
         value = Node(value.value, value.place, place)
-        if path[0] == "tests":
+        if len(path) > MAX_DEPTH:
+            mistakes.append(Mistake(place, f"nesting is over the limit of {MAX_DEPTH}."))
+        elif path[0] == "tests":
             root = root | _set_in_test(root, path[1:], value, mistakes)
         elif path[0] in _PLAN_KEYS:
             root = merge(root, _nest(path, value))
         else:
             forced = merge(forced, _nest(path, value))
     return root, forced
+
+
+def key_path(key: str) -> list[str]:
+    """Keys in their one spelling. A test's name stays as it is."""
+    written = key.strip().split(".")
+    path = list(map(as_key, written))
+    return [path[0], *written[1:2], *path[2:]] if path[0] == "tests" else path
 
 
 def _nest(path: Sequence[str], value: Node) -> dict[str, Node]:

@@ -13,6 +13,7 @@ from typing import Any, Literal
 from linkgauge import __version__
 from linkgauge.orchestrator.plan.model import Plan
 from linkgauge.orchestrator.planner.outline import Outline
+from linkgauge.orchestrator.store.redaction import redact_values
 from linkgauge.orchestrator.store.schema import FORMAT_VERSION
 
 Manifest = dict[str, Any]
@@ -22,7 +23,7 @@ _RECORDED = re.compile(
     r"(CUDA|CUPY|CUBLAS|NCCL|UCX|FI|OMP|OPENBLAS|MKL|MPIR_CVAR|MPICH|I_MPI"
     r"|HIP|HSA|ROCR|ROC|RCCL|ROCBLAS|HIPBLASLT|GPU_MAX|GPU_FORCE|AMD_SERIALIZE)_"
 )
-_SECRET = re.compile(r"TOKEN|SECRET|PASS|KEY|AUTH|CRED|COOKIE", re.IGNORECASE)
+_SECRET = re.compile(r"TOKEN|SECRET|PASS|PWD|KEY|AUTH|CRED|COOKIE", re.IGNORECASE)
 _SLURM = {
     "job_id": "SLURM_JOB_ID",
     "job_name": "SLURM_JOB_NAME",
@@ -49,14 +50,14 @@ def _common(kind: str) -> Manifest:
 
 def _surroundings() -> Manifest:
     slurm = {key: os.environ[name] for key, name in _SLURM.items() if name in os.environ}
-    return {
-        "environment": {
-            name: value
-            for name, value in sorted(os.environ.items())
-            if _RECORDED.match(name) and not _SECRET.search(name)
-        },
-        "slurm": slurm or None,
+    recorded = {
+        name: value
+        for name, value in sorted(os.environ.items())
+        if _RECORDED.match(name) and not _SECRET.search(name)
     }
+    if "job_name" in slurm:
+        slurm |= redact_values({"job_name": slurm["job_name"]}, os.environ)
+    return {"environment": redact_values(recorded, os.environ), "slurm": slurm or None}
 
 
 def describe_without_plan(kind: Literal["sample", "import"], name: str) -> Manifest:

@@ -1,4 +1,4 @@
-"""Takes obvious secrets out of a command line, since manifests get passed around."""
+"""Takes obvious secrets out of commands and variables, since manifests get passed around."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -14,7 +14,9 @@ _ASSIGNMENT = re.compile(rf"^([\w.-]{{0,40}}{_NAME}=).+", re.IGNORECASE | re.DOT
 _WITHIN = [
     re.compile(pattern, re.IGNORECASE)
     for pattern in (
-        r"(://)[^/\s]+(?=@)",
+        r"(://)(?:[^/\s]+|[^/\s:]+:(?!\d+/)[^\s@]+)(?=@)",
+        r"((?<![^\s=,])[\w.-]{1,64}:)[^\s@/]+(?=@(?!sha256:))",
+        r"([?&](?:sig|[\w-]{0,20}signature)=)[^\s&]+",
         rf"""({_NAME}["']?\s*[=:]\s*){_VALUE}""",
         rf"((?<!\S)-[\w.-]{{0,40}}{_NAME}\s+)(?!-){_VALUE}",
         r"((?<!\S)(?:-u|--user)[ =][^\s:]+:)\S+",
@@ -45,3 +47,8 @@ def redact(command: Sequence[str], environment: Mapping[str, str]) -> list[str]:
             word = pattern.sub(rf"\g<1>{_HIDDEN}", word)
         words.append(word.encode(errors="replace").decode())
     return words
+
+
+def redact_values(values: Mapping[str, str], environment: Mapping[str, str]) -> dict[str, str]:
+    """A variable with a harmless name may still hold a URL with a password."""
+    return {name: redact([value], environment)[0] for name, value in values.items()}

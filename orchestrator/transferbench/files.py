@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import count
+from itertools import count, islice
 from pathlib import Path
 
 from linkgauge.orchestrator.errors import InputError, Mistake, PlanError, suggest
 from linkgauge.orchestrator.patterns.notation import Name, parse_transfer
-from linkgauge.orchestrator.plan import document
+from linkgauge.orchestrator.plan import characters, limits
 from linkgauge.orchestrator.transferbench import language
 from linkgauge.orchestrator.transferbench.language import Entry, Line
 from linkgauge.orchestrator.transferbench.presets import PRESETS
@@ -19,7 +19,7 @@ CMDLINE = "cmdline"
 def read(file: str) -> str:
     try:
         with Path(file).open("rb") as opened:
-            return document.decode(opened.read(document.MAX_FILE_BYTES + 1), file)
+            return characters.decode(opened.read(limits.MAX_FILE_BYTES + 1), file)
     except FileNotFoundError:
         hint = suggest(file, [*PRESETS, CMDLINE])
         raise InputError(f"{file}: no such file or preset. {hint}") from None
@@ -30,7 +30,7 @@ def read(file: str) -> str:
 def parse(text: str, file: str) -> list[Line | str]:
     mistakes: list[Mistake] = []
     found = language.parse(text, file, mistakes)
-    mistakes += (
+    of_other_ranks = (
         Mistake(entry.place, "tb runs one rank. For more, give the file to linkgauge run.")
         for line in found
         if isinstance(line, Line)
@@ -38,6 +38,7 @@ def parse(text: str, file: str) -> list[Line | str]:
         for name in (entry.transfer.executor, *entry.transfer.ends)
         if name.ranks not in (None, "*", (0,))
     )
+    mistakes += islice(of_other_ranks, limits.MAX_MISTAKES)
     if mistakes:
         raise PlanError(mistakes)
     return found

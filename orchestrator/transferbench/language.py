@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from typing import TypeVar
 
 from linkgauge.orchestrator.errors import Mistake, Place, PlanError
@@ -14,6 +15,8 @@ from linkgauge.orchestrator.patterns.notation import (
     parse_executor,
     parse_transfer,
 )
+from linkgauge.orchestrator.plan import limits
+from linkgauge.orchestrator.plan.characters import ARROWS, as_ascii, tidy
 from linkgauge.orchestrator.units import counted
 
 T = TypeVar("T")
@@ -23,7 +26,7 @@ DEFAULT_BYTES = 64 << 20
 # Brackets and arrows only separate words. A dash is a sign where it starts a number.
 _WORD = re.compile(r"\+\d*|(?:(?<![^\s(])-(?=\d))?(?:\[[^][()>+-]*\]|[^\s()>+-])+")
 _INTEGER = re.compile(r"[+-]?\d{1,9}", re.ASCII)
-_LINE_BREAK = re.compile(r"\r\n|\r|\n")
+_ARROWS = dict.fromkeys(map(ord, ARROWS), ">")
 
 _FORMS = 'as in "2 4 (G0->G0->G1) (G1->G1->G0)" or "-1 (G0->G0->G1 4 1M)"'
 _PING_PONG = (
@@ -66,7 +69,7 @@ class _Word:
 
 def looks_like_cfg(text: str) -> bool:
     """Its first line that is no comment starts with a number, as no plan in YAML does."""
-    code = (line.strip() for line in _LINE_BREAK.split(text))
+    code = (line.strip() for line in tidy(text).split("\n"))
     first = next((line for line in code if line and not line.startswith("#")), "")
     return bool(re.match(r"[+-]?\d+\s", first))
 
@@ -86,15 +89,21 @@ def parse(text: str, file: str, mistakes: list[Mistake]) -> list[Line | str]:
     """The tests, and the `##` lines between them. A malformed line adds one mistake."""
     found: list[Line | str] = []
     before = len(mistakes)
-    for number, line in enumerate(_LINE_BREAK.split(text), start=1):
+    lines = tidy(text).split("\n")
+    if sum(line.lstrip()[:1] not in ("", "#") for line in lines) > limits.MAX_POINTS:
+        raise _error(
+            Place(file, 1, 1), f"the file is over the limit of {limits.MAX_POINTS:,} tests"
+        )
+    for number, line in enumerate(lines, start=1):
         if line.startswith("##"):
             found.append(line)
         elif (code := line.partition("#")[0].rstrip()).strip():
             try:
-                if (test := _line(code, file, number)).entries:
+                if (test := _line(as_ascii(code).translate(_ARROWS), file, number)).entries:
                     found.append(test)
             except PlanError as error:
                 mistakes += error.mistakes
+                limits.stop_if_too_many(mistakes)
     if len(mistakes) == before and not any(isinstance(item, Line) for item in found):
         mistakes.append(Mistake(Place(file, 1, 1), f"there is no test. Write a line {_FORMS}."))
     return found
@@ -117,7 +126,8 @@ def _words(code: str, file: str, number: int) -> Iterator[_Word]:
 
 class _Reader:
     def __init__(self, code: str, file: str, number: int, heeds_brackets: bool) -> None:
-        self._words = deque(_words(code, file, number))
+        self._rest = _words(code, file, number)
+        self._words = deque(islice(self._rest, 1))
         self._heeds_brackets = heeds_brackets
         self._after_last = Place(file, number, 1)
 
@@ -200,6 +210,7 @@ class _Reader:
 
     def _take(self) -> _Word:
         word = self._words.popleft()
+        self._words.extend(islice(self._rest, 1))
         place = word.place
         self._after_last = Place(place.file, place.line, place.column + len(word.text))
         return word
@@ -217,4 +228,4 @@ def _at(place: Place, parse_text: Callable[[str], T], text: str) -> T:
 
 
 def _error(place: Place, cause: str) -> PlanError:
-    return PlanError([Mistake(place, f"{cause}.")])
+    return PlanError.at(place, f"{cause}.")

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from linkgauge.orchestrator.errors import Place
 from linkgauge.orchestrator.plan.document import Node
+from linkgauge.orchestrator.plan.overrides import key_path
 from linkgauge.orchestrator.transferbench.language import Entry, Line, Number
 
 _COUNT_KEYS = {"G": "blocks", "T": "blocks", "C": "threads"}
@@ -80,7 +81,7 @@ def _test(name: str, line: Line, shared: Mapping[str, str], yielded: set[str]) -
 
 
 def _set_keys(settings: Sequence[str]) -> set[str]:
-    return {setting.partition("=")[0].strip() for setting in settings}
+    return {".".join(key_path(setting.partition("=")[0])) for setting in settings}
 
 
 def _entries(lines: Sequence[Line]) -> Iterator[Entry]:

@@ -2,18 +2,22 @@
 
 import csv
 import json
+import re
+from functools import lru_cache
 from typing import Any, TextIO
 
 from linkgauge.orchestrator.store.reader import Run
+from linkgauge.orchestrator.views.terminal import plain
 
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+# Some spreadsheets also start a cell after a semicolon or a tab, and a row inside quotes.
+_FORMULA = re.compile(r"""(?:^|(?<=[;\t\n]))(?=[ "]*[=+@\uff1d\uff0b\uff0d\uff20-])""")
 
 
 def write_csv(run: Run, out: TextIO) -> None:
     writer = csv.writer(out, lineterminator="\n")
     writer.writerow(run.results.column_names)
     for batch in run.results.to_batches(4096):
-        writer.writerows(map(_cell, row.values()) for row in batch.to_pylist())
+        writer.writerows(map(csv_cell, row.values()) for row in batch.to_pylist())
 
 
 def write_json(run: Run, out: TextIO) -> None:
@@ -27,9 +31,13 @@ def write_json(run: Run, out: TextIO) -> None:
     out.write("\n]\n")
 
 
-def _cell(value: Any) -> Any:
+def csv_cell(value: Any) -> Any:
+    """Text that a spreadsheet will not run, nor a terminal obey."""
     if isinstance(value, list):
-        return " ".join(value)
-    if isinstance(value, str) and value.startswith(_FORMULA_STARTS):
-        return f"'{value}"  # or a spreadsheet would run it
-    return value
+        value = " ".join(value)
+    return _as_text(value) if isinstance(value, str) else value
+
+
+@lru_cache(4096)
+def _as_text(text: str) -> str:
+    return _FORMULA.sub("'", plain(text))

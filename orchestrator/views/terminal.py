@@ -12,7 +12,10 @@ from linkgauge.orchestrator.cluster import Cluster
 from linkgauge.orchestrator.units import counted
 
 _LOG_WIDTH = 200
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+# Escapes, then what reorders or breaks a line, then the bytes of a name that was not UTF-8.
+_CONTROL = re.compile(
+    r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
+)
 
 
 def console(stderr: bool = False) -> Console:
@@ -25,7 +28,12 @@ def console(stderr: bool = False) -> Console:
 
 def plain(text: str) -> str:
     """With control characters spelt out, so that they cannot drive the terminal."""
-    return _CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
+    return _CONTROL.sub(_spelt_out, text)
+
+
+def _spelt_out(match: re.Match[str]) -> str:
+    code = ord(match[0])
+    return f"\\x{code:02x}" if code < 0x100 else f"\\u{code:04x}"
 
 
 def say(out: Console, text: str, style: str = "") -> None:

@@ -6,7 +6,7 @@ from itertools import combinations
 from math import comb
 
 from linkgauge.orchestrator.errors import InputError
-from linkgauge.orchestrator.plan.entry import MAX_POINTS
+from linkgauge.orchestrator.plan.limits import MAX_POINTS
 from linkgauge.orchestrator.transferbench.language import Line
 from linkgauge.orchestrator.transferbench.measured import figure
 from linkgauge.orchestrator.transferbench.script import Context, Results, Script
