@@ -109,6 +109,6 @@ def _quantity(text: str, units: Mapping[str, Fraction | int], expected: str) -> 
     if not match or match[2] not in units:
         raise ValueError(f'"{text}" is not {expected}')
     value = (int(match[1]) if match[1].isdecimal() else Fraction(match[1])) * units[match[2]]
-    if abs(value) >= _LIMIT:
+    if not -_LIMIT < value < _LIMIT:
         raise ValueError(f'"{text}" is too large')
     return value
