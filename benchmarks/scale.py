@@ -64,7 +64,7 @@ def drive(directory: str, peers: str) -> None:
             if step.condition != "retest":
                 self.steps_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
 
-    survey = load_plan("survey", [f"peers={peers}", "counters.groups=[]"])
+    survey = load_plan("survey", [f"peers={peers}"])
     hosts = [inventory(f"node{number}") for number in range(SIMULATED_HOSTS)]
     agents, watcher = QuickDispatcher(hosts, {SLOW_RANK: 0.8}), Watcher()
     loop.run(survey, agents, loop.Options(Path(directory)), watcher, threading.Event())

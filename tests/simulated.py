@@ -6,6 +6,7 @@ import time
 from itertools import accumulate
 
 import msgpack
+import numpy as np
 
 from linkgauge.orchestrator.check.verdict import check
 from linkgauge.orchestrator.driver import loop
@@ -111,13 +112,14 @@ class QuickDispatcher(SimulatedDispatcher):
     but builds no record from those of a step.
 
     Transfers take the mpi path, at 25 GB/s times the lower of their two ranks' `shares`, give or
-    take 1%. `cpu_s` is the time that it has taken.
+    take 1%. Each host samples ten counters. `cpu_s` is the time that it has taken.
     """
 
     def __init__(self, inventories, shares):
         super().__init__(inventories, rate=None)
         self.cpu_s = 0.0
         self._shares, self._sent = shares, []
+        self._period_ns = self._sampled_ns = 0
         self._random = random.Random(0)
         self._pack = msgpack.Packer().pack
         self._ready, self._verified = encode(m.Ready(0.0, 0.0)), encode(m.Verified({}))
@@ -127,7 +129,7 @@ class QuickDispatcher(SimulatedDispatcher):
 
     def poll(self, timeout_s):
         before = time.process_time()
-        sent, self._sent, prepared, replies = self._sent, [], {}, []
+        sent, self._sent, prepared, replies, samples = self._sent, [], {}, [], None
         for rank, frame in sent:
             # Peeking at the body's name is quicker than unpacking the `Request` around it.
             head = frame[:_HEAD_BYTES]
@@ -141,11 +143,27 @@ class QuickDispatcher(SimulatedDispatcher):
                 if frame not in prepared:
                     prepared[frame] = self._prepare(*_body(frame)[1]["!"][1:])
                 self._tasks[rank], reply = prepared[frame]
+            elif head.find(_COLLECT) > 0:
+                samples = samples or self._samples()
+                reply = encode(m.Samples((samples(rank),)))
             else:
                 reply = encode(self._answer(rank, decode(decode(frame).body)))
             replies.append((rank, reply))
         self.cpu_s += time.process_time() - before
         return replies
+
+    def _answer(self, rank, request):
+        if isinstance(request, m.StartSampling):
+            self._period_ns, self._sampled_ns = round(1e9 / request.rate_hz), time.monotonic_ns()
+            return m.Sampling({"host": ("net_tx_bytes",)}, {})
+        return super()._answer(rank, request)
+
+    def _samples(self):
+        """Gives each rank a block that differs from the others, as real ones do."""
+        times_ns = np.arange(self._sampled_ns, time.monotonic_ns(), self._period_ns)
+        self._sampled_ns += times_ns.size * self._period_ns
+        values = bytes(8 * times_ns.size * len(_SERIES))
+        return lambda rank: m.SampleBlock("host", _SERIES, (times_ns + rank).tobytes(), values)
 
     def _prepare(self, ops, schedule):
         offers, work = {}, {}
@@ -179,4 +197,6 @@ _UINT64 = b"\xcf"
 _NO_TIMINGS = encode(m.Timings({}, 0))[:-1]
 _TIMINGS = _NO_TIMINGS[:-1]
 _HEAD_BYTES = 28
+_SERIES = tuple(m.Series("net_tx_bytes", link=f"eth{n}") for n in range(10))
+_COLLECT = msgpack.packb("Collect")
 _PREPARE, _WARM_UP, _GO, _VERIFY = map(msgpack.packb, ("Prepare", "WarmUp", "Go", "Verify"))

@@ -1,5 +1,7 @@
 """From times to rows. The times are made up, so that arithmetic gives the right answer."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -117,7 +119,8 @@ def test_samples_are_tied_to_the_step_that_was_running():
     ]
     series = (Series("gpu_power", "R0G0"), Series("net_tx_bytes", link="eth0"))
     values = [[1, 2], [3, 4], [5, 6], [np.nan, 8], [9, 10]]
-    rows = counter_rows(samples_of(series, [0.5, 1.5, 2.5, 3.5, 4.5], values, windows)).to_pylist()
+    samples = samples_of(series, [0.5, 1.5, 2.5, 3.5, 4.5], values, windows)
+    rows = counter_rows([samples]).to_pylist()
     assert [(row["step_id"], row["value"], row["unit"]) for row in rows[::2]] == [
         (None, 1, "W"),
         ("a", 3, "W"),
@@ -126,3 +129,10 @@ def test_samples_are_tied_to_the_step_that_was_running():
         (None, 9, "W"),
     ]
     assert (rows[1]["link"], rows[1]["time_ns"]) == ("eth0", EPOCH_NS + 500_000_000)
+    other = replace(samples_of(series[1:], [1.5, 3.5], [[11], [12]], windows[1:]), host="node2")
+    together = counter_rows([other, other, samples]).to_pylist()
+    assert together[4:] == rows
+    assert [(r["host"], r["step_id"], r["link"], r["value"]) for r in together[:4]] == 2 * [
+        ("node2", None, "eth0", 11),
+        ("node2", "b", "eth0", 12),
+    ]

@@ -116,10 +116,17 @@ def test_a_transfer_between_other_ends_keeps_every_setting():
 def surveyed(tmp_path_factory):
     """130 hosts, which is enough for the retest to gather its rows in two lots."""
     directory = tmp_path_factory.mktemp("survey")
-    plan = parse_plan("counters: {groups: []}\ntests: [survey]", "plan.yaml")
+    plan = parse_plan("tests: [survey]", "plan.yaml")
     agents = QuickDispatcher([inventory(f"node{n}") for n in range(130)], {77: 0.8})
     loop.run(plan, agents, loop.Options(directory), Silent(), threading.Event())
     return open_run(directory)
+
+
+def test_many_hosts_are_sampled_more_slowly_unless_the_plan_gives_a_rate(surveyed):
+    assert surveyed.manifest["plan"]["counters"]["rate"] == pytest.approx(50 * 64 / 130)
+    assert len(surveyed.table("counters")["host"].unique()) == 130
+    asked = parse_plan("counters: {rate: 50}\ntests: [survey]", "plan.yaml").counters
+    assert asked.resolved(130).rate == 50
 
 
 def test_a_slow_host_among_many_is_retested_and_named(surveyed):
@@ -172,7 +179,7 @@ def test_failed_retests_do_not_condemn_the_good_partner(tmp_path, condition, bad
     def between(src, dst, **columns):
         return op("R0C0->R0C0->R1C0", src_host=src, dst_host=dst, gb_per_s=None, **columns)
 
-    failed = {"status": "timeout", "reason": "late", "condition": condition}
+    failed = {"status": "corrupt", "reason": "wrong", "condition": condition}
     ops = [between("x", "y"), between("y", "x"), *(between("good", h, **failed) for h in "xy")]
     verdict = Verdict()
     check_statuses("t", store(tmp_path, ops).tests[0], verdict)

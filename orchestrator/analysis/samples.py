@@ -1,8 +1,10 @@
 """Counter samples, on the run's clock and tied to steps."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import groupby
+from operator import attrgetter
 
 import numpy as np
 import pyarrow as pa
@@ -77,33 +79,49 @@ class GpuStates:
         return float(values.mean()) if values.size else None
 
 
-def counter_rows(samples: HostSamples) -> pa.Table:
-    ticks, columns = samples.values.shape
-    series = samples.block.series
-    # One more window than there are steps stands for "between steps".
-    windows = samples.windows
-    ends_ns = np.array([window.end_ns for window in windows], np.int64)
-    starts_ns = np.array([*(window.start_ns for window in windows), 0], np.int64)
-    step = np.searchsorted(ends_ns, samples.times_ns)
-    step[samples.times_ns < starts_ns[step]] = len(windows)
-    column = np.tile(np.arange(columns), ticks)
+def counter_rows(samples: Sequence[HostSamples]) -> pa.Table:
+    """Many hosts' at once, since a table costs far more to make than a few more rows in it."""
+    ticks, columns = np.array([item.values.shape for item in samples]).T
+    columns_of_tick = columns.repeat(ticks)
+    tick = np.arange(columns_of_tick.size).repeat(columns_of_tick)
+    block = np.arange(len(samples)).repeat(ticks * columns)
+    column = np.arange(tick.size) - _firsts(columns_of_tick)[tick] + _firsts(columns)[block]
+    series = [each for item in samples for each in item.block.series]
+    times_ns = np.concatenate([item.times_ns for item in samples])
+    values = np.concatenate([item.values.ravel() for item in samples])
+    step_ids, first = [], 0
+    for windows, alike in groupby(samples, attrgetter("windows")):
+        end = first + sum(item.times_ns.size for item in alike)
+        step_ids.append(_step_ids(times_ns[first:end], windows))
+        first = end
 
-    def by_series(texts: Sequence[str | None]) -> pa.Array:
-        return pa.array(texts, pa.string()).take(column)
+    def texts(each: Iterable[str | None], index: NDArray[np.int64]) -> pa.Array:
+        return pa.array(list(each), pa.string()).take(index)
 
-    step_ids = pa.array([*(window.step_id for window in windows), None], pa.string())
-    values = samples.values.ravel()
     return pa.table(
         {
-            "step_id": step_ids.take(step.repeat(columns)),
-            "host": by_series([samples.host] * columns),
-            "device": by_series([item.device for item in series]),
-            "time_ns": samples.times_ns.repeat(columns),
-            "metric": by_series([item.metric for item in series]),
-            "link": by_series([item.link for item in series]),
+            "step_id": pa.concat_arrays(step_ids).take(tick),
+            "host": texts((item.host for item in samples), block),
+            "device": texts((item.device for item in series), column),
+            "time_ns": times_ns[tick],
+            "metric": texts((item.metric for item in series), column),
+            "link": texts((item.link for item in series), column),
             "value": pa.array(values, mask=np.isnan(values)),
-            "unit": by_series([METRICS[item.metric].unit for item in series]),
-            "source": by_series([samples.block.source] * columns),
+            "unit": texts((METRICS[item.metric].unit for item in series), column),
+            "source": texts((item.block.source for item in samples), block),
         },
         schema=SCHEMAS["counters"],
     )
+
+
+def _firsts(counts: NDArray[np.int64]) -> NDArray[np.int64]:
+    return np.subtract(counts.cumsum(), counts)
+
+
+def _step_ids(times_ns: NDArray[np.int64], windows: Sequence[StepWindow]) -> pa.Array:
+    """One more window than there are steps stands for "between steps"."""
+    ends_ns = np.array([window.end_ns for window in windows], np.int64)
+    starts_ns = np.array([*(window.start_ns for window in windows), 0], np.int64)
+    step = np.searchsorted(ends_ns, times_ns)
+    step[times_ns < starts_ns[step]] = len(windows)
+    return pa.array([*(window.step_id for window in windows), None], pa.string()).take(step)

@@ -42,7 +42,9 @@ def check_statuses(title: str, test: StoredTest, verdict: Verdict) -> None:
         if count := int((bad := ops.has_status[status]).sum()):
             (first,) = test.rows(np.flatnonzero(bad)[:1])
             message = f"{title}: {counted(count, 'op')} ended as {status}: {first['reason']}."
-            hosts, at_fault = in_order(ops.hosts_of(bad)), in_order(_at_fault(status, ops))
+            hosts = in_order(ops.hosts_of(bad))
+            # A failure spreads to whoever waited for it, so only the driver's retests can blame.
+            at_fault = in_order(_corrupters(ops)) if status == "corrupt" else []
             verdict.findings.append(
                 Finding("failed", message, title, tuple(hosts), tuple(at_fault))
             )
@@ -55,8 +57,6 @@ def check_left_out(entries: Iterable[Row], verdict: Verdict) -> None:
     for entry in entries:
         hosts = (entry["host"],)
         message = f"{entry['reason'].rstrip('.')}."
-        if entry["host"] not in message:
-            message = f"{entry['host']} was left out: {message}"
         if entry["is_at_fault"]:
             verdict.findings.append(Finding("left_out", message, None, hosts, hosts))
         else:
@@ -79,12 +79,11 @@ def _read(test: StoredTest) -> _Ops:
     return _Ops(list(hosts), src, dst, is_collective, is_retest, has_status)
 
 
-def _at_fault(status: str, ops: _Ops) -> Iterator[str]:
+def _corrupters(ops: _Ops) -> Iterator[str]:
     """A bad op between two hosts could be the fault of either, so it takes more than one."""
-    is_ok, is_bad, count = ops.has_status["ok"], ops.has_status[status], len(ops.hosts)
+    is_ok, is_bad, count = ops.has_status["ok"], ops.has_status["corrupt"], len(ops.hosts)
     tried = ~ops.is_collective & ~ops.has_status["skipped"]
-    if status == "corrupt":
-        yield from ops.hosts_of(tried & is_bad & (ops.src == ops.dst))
+    yield from ops.hosts_of(tried & is_bad & (ops.src == ops.dst))
     # A retest sets a good host against a suspect, so its failure says nothing about the good one.
     between = tried & (ops.src != ops.dst) & (is_ok | ~ops.is_retest)
     for own, other in ((ops.src, ops.dst), (ops.dst, ops.src)):

@@ -17,6 +17,7 @@ _PROFILER_MARGIN_NS = 1_500_000
 
 _COLLECT_TIMEOUT_S = 10.0
 _COLLECT_EVERY_NS = 500_000_000
+_LEAST_TICKS_TO_COLLECT = 10
 
 
 class Samplers:
@@ -59,7 +60,8 @@ class Samplers:
         if self.profiles:
             return self.collect(timed, next_pass=1 % self.passes if timed else 0)
         is_long = window.end_ns - window.start_ns >= 2 * self._period_ns
-        if is_long or window.end_ns - self._collected_ns >= _COLLECT_EVERY_NS:
+        every_ns = max(_COLLECT_EVERY_NS, _LEAST_TICKS_TO_COLLECT * self._period_ns)
+        if is_long or window.end_ns - self._collected_ns >= every_ns:
             return self.collect()
         return []
 

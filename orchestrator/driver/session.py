@@ -170,8 +170,8 @@ class Session:
                 return
 
     def _add_samples(self, samples: Sequence[HostSamples]) -> None:
-        for host_samples in samples:
-            self._writer.add("counters", counter_rows(host_samples))
+        if samples:
+            self._writer.add("counters", counter_rows(samples))
 
 
 def _timed_window(step: PlannedStep, outcome: Outcome) -> StepWindow | None:

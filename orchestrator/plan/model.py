@@ -19,6 +19,10 @@ def _rate(text: str) -> float:
     return rate
 
 
+_MOST_HOSTS_AT_DEFAULT_RATE = 64
+"""More would send samples faster than one driver stores them."""
+
+
 class Counters(Model):
     rate: Annotated[float, from_text(_rate, units=RATE_UNITS)] = 50.0
     groups: Annotated[
@@ -28,6 +32,11 @@ class Counters(Model):
     @property
     def chosen_groups(self) -> tuple[str, ...]:
         return GROUPS if "all" in self.groups else self.groups
+
+    def resolved(self, hosts: int) -> "Counters":
+        if "rate" in self.model_fields_set or hosts <= _MOST_HOSTS_AT_DEFAULT_RATE:
+            return self
+        return self.model_copy(update={"rate": self.rate * _MOST_HOSTS_AT_DEFAULT_RATE / hosts})
 
 
 @dataclass(frozen=True)

@@ -76,7 +76,9 @@ def outline(
             mistakes.append(Mistake(test.node.find(misfit.path).place, str(misfit)))
     if mistakes:
         raise PlanError(mistakes)
-    return Outline(replace(plan, tests=tuple(item.test for item in tests)), cluster, tuple(tests))
+    counters = plan.counters.resolved(len(cluster.hosts))
+    resolved = replace(plan, counters=counters, tests=tuple(item.test for item in tests))
+    return Outline(resolved, cluster, tuple(tests))
 
 
 def _outline_test(test: Test, cluster: Cluster, between_steps: Callable[[], None]) -> TestOutline:

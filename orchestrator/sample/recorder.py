@@ -119,7 +119,7 @@ class Recorder:
         for block in reply.blocks:
             if block.times_ns:
                 samples = HostSamples(self._host, block, self._offset_ns, ())
-                self._writer.add("counters", counter_rows(samples))
+                self._writer.add("counters", counter_rows([samples]))
                 self.rows += samples.values.size
                 if block.series[0].metric != "sample_gap":
                     self._latest_ns[block.source, block.series] = int(samples.times_ns[-1])

@@ -22,7 +22,7 @@ from linkgauge.orchestrator.store.schema import MANIFEST, SCHEMAS
 # A crash loses at most a tenth of the run so far, and a long run still makes few files.
 _FLUSH_SHARE = 0.1
 _FLUSH_RANGE_S = (2.0, 120.0)
-_FLUSH_RESULTS = 50_000
+_FLUSH_RESULTS = 16_000
 _FLUSH_OTHER_ROWS = 2_000_000
 
 
