@@ -11,13 +11,15 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
+from itertools import pairwise
 from pathlib import Path
 
-from copy_speed import driver_memcpy_gb_per_s
+import numpy as np
 from harness import LINKGAUGE, report, run_plan
 
 GIB = 1 << 30
 ROUNDS = 3
+ITERATIONS = 20
 Line = tuple[str, int | None]
 """A transfer, and its blocks or threads."""
 
@@ -49,6 +51,23 @@ def run_file(
     if len(rates) != len(lines):
         sys.exit(f"{command[0]} gave {len(rates)} results for {len(lines)} tests:\n{output}")
     return rates
+
+
+def driver_memcpy_gb_per_s(size_bytes: int) -> float:
+    import cupy
+    from cupy.cuda import runtime
+
+    source = cupy.asarray(np.random.default_rng(0).integers(256, size=size_bytes, dtype=np.uint8))
+    destination = cupy.empty_like(source)
+    events = [cupy.cuda.Event() for _ in range(ITERATIONS + 4)]
+    for event in events:
+        runtime.memcpyAsync(
+            destination.data.ptr, source.data.ptr, size_bytes, runtime.memcpyDeviceToDevice, 0
+        )
+        event.record()
+    events[-1].synchronize()
+    times_ms = [cupy.cuda.get_elapsed_time(*pair) for pair in pairwise(events[3:])]
+    return size_bytes / statistics.median(times_ms) / 1e6
 
 
 def versus(name: str, ours: float, theirs: float, least: float) -> bool:

@@ -35,14 +35,14 @@ _DOUBTS = {
         "A leading 0 means octal to some programs. Leave it out"
     ),
 }
-_BITS = re.compile(r"[\d ](?:[KMGT]b|(?i:[kmgt]?i?bits?))$")
+_BITS = re.compile(r"[\d ][kmgt]?i?bits?$", re.IGNORECASE)
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}\.000")
 
 
 def parse_size(text: str, least: int = 1) -> int:
     """K, M, G and KiB, MiB, GiB are powers of two; KB, MB, GB are powers of ten."""
     if _BITS.search(text):
-        raise ValueError(f'"{text}" may mean bits. Write bytes with a capital B, as in 64MB')
+        raise ValueError(f'"{text}" is in bits. Write bytes, as in 64MB')
     _refuse_thousands(text)
     size = _quantity(text, SIZE_UNITS, "a size, such as 4096, 64MiB or 1GB")
     if size.denominator != 1:

@@ -128,7 +128,7 @@ def test_a_list_needs_no_spaces(written, sizes):
         ("blocks: 1 024", '"1 024" is ambiguous'),
         ("duration: 1.000,5", '"1.000,5" is ambiguous'),
         ("size: 1,5G", '"1,5G" is ambiguous'),
-        ("size: 64Mb", '"64Mb" may mean bits'),
+        ("size: 64Mbit", '"64Mbit" is in bits'),
         ("size: 10\u2076", "is not a size"),
         ("size: [1,004]", 'p:3:10: "1,004" is cut in two by its comma'),
         ("size: [1,5G]", '"1,5G" is cut in two'),

@@ -159,7 +159,8 @@ def test_a_tests_rows_are_found_across_files(tmp_path):
 
 
 def left_out(host, is_at_fault):
-    entry = {"host": host, "slurm_name": f"slurm-{host}", "ranks": [], "reason": "it is dead"}
+    reason = f"{host} was left out: it is dead"
+    entry = {"host": host, "slurm_name": f"slurm-{host}", "ranks": [], "reason": reason}
     return entry | {"is_at_fault": is_at_fault}
 
 
