@@ -174,6 +174,12 @@ def test_gpus_match_by_address_and_else_by_position(run):
     assert "GPU 2 uuid: GPU-2 to GPU-9" in text(moved)
 
 
+def test_a_copy_engine_is_named_after_its_gpu(run):
+    dma = "{pattern: transfers, transfers: G2->D2->G1}"
+    found = compare(run(dma, node()), run(dma, node(), lambda op, _: 50.0))
+    assert found.regressions[0].examples[0].op.startswith("G2->D2->G1,")
+
+
 def test_the_best_blocks_match_whatever_count_won(run):
     def full_from(blocks, rate):
         return lambda op, _: rate * min(1, (op.blocks or blocks) / blocks)

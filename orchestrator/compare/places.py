@@ -41,7 +41,10 @@ class Places:
         return self.by_device.get(device) or Place(key_of(device), 0, "", device, {})
 
     def written(self, match: re.Match[str]) -> Place:
-        return self[f"R{match[1]}{_KINDS.get(match[2], 'G')}{match[3]}"]
+        """Between the arrows D is a GPU's copy engine, and elsewhere a kind of host memory."""
+        is_executor = f"->{match[0]}->" == match.string[match.start() - 2 : match.end() + 2]
+        kind = "G" if is_executor and match[2] == "D" else _KINDS.get(match[2], "G")
+        return self[f"R{match[1]}{kind}{match[3]}"]
 
 
 def pair_places(old: Run, new: Run, across_hosts: bool) -> tuple[Places, Places]:
