@@ -105,6 +105,11 @@ class Cluster:
         return [_default_devices(self.ranks, memory)]
 
 
+def hops_between(own: Gpu, other: Gpu) -> int | None:
+    """0 from a GPU to itself, and None where XGMI does not join the two."""
+    return 0 if own.uuid == other.uuid else dict(own.xgmi_hops).get(other.uuid)
+
+
 def _default_devices(ranks: Sequence[Rank], memory: Memory | None) -> list[Device]:
     """The GPUs. With fewer than two, each rank's host memory joins them."""
     gpus = [device for rank in ranks for device in rank.gpu_devices if memory != "host"]

@@ -76,7 +76,7 @@ def parse_count(text: str) -> int:
 
 
 def format_size(size_bytes: int) -> str:
-    """Exact where a binary unit divides the size, and otherwise to four digits."""
+    """In the largest binary unit that fits, to four digits."""
     for unit, power in (("TiB", 40), ("GiB", 30), ("MiB", 20), ("KiB", 10)):
         if size_bytes >= 1 << power:
             return f"{size_bytes / (1 << power):.4g} {unit}"

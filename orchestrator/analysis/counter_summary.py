@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 
 from linkgauge.orchestrator.analysis import payload
 from linkgauge.orchestrator.analysis.l2 import L2Traffic, l2_traffic
-from linkgauge.orchestrator.analysis.payload import Direction, Gpu, Port, Row
+from linkgauge.orchestrator.analysis.payload import Direction, Gpu, Port
 from linkgauge.orchestrator.analysis.series import PROFILER, Series, rate_unit, split_series
+from linkgauge.orchestrator.store.schema import Row
 from linkgauge.workers.counters.catalogue import METRICS
 
 _BYTES = {

@@ -9,6 +9,7 @@ from linkgauge.orchestrator.analysis.series import Series
 
 SECTOR_BYTES = 32
 SOURCES = ("gpc", "fbp", "hub")
+ACCESSES = ("read", "write")
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class L2Traffic:
     hit_percent: float | None
 
     def sectors(self, source: str, access: str) -> Count | None:
-        """`source` is one of `SOURCES`, and `access` is `read` or `write`."""
+        """`source` is one of `SOURCES`, and `access` one of `ACCESSES`."""
         return self.counts.get(f"l2_{source}_{access}_sectors")
 
     def dram_bytes(self, access: str) -> Count | None:

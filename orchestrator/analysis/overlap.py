@@ -3,11 +3,9 @@
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
 from linkgauge.orchestrator.analysis.outcome import Intervals, Packed
-
-Floats = NDArray[np.float64]
+from linkgauge.orchestrator.store.columns import Floats
 
 
 def with_each_other(ops: Sequence[Intervals]) -> tuple[Floats, Floats]:

@@ -1,28 +1,25 @@
 """Which links a step's ops load, and how many bytes they had moved by any instant."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from linkgauge.orchestrator.analysis.series import coded
+from linkgauge.orchestrator.patterns.notation import MEMORY_OF_LETTER, WRITTEN_DEVICE
+from linkgauge.orchestrator.store.columns import coded_texts
+from linkgauge.orchestrator.store.schema import Row
 from linkgauge.workers.ops import TRANSPORTS
-from linkgauge.workers.tuning import LETTERS
 
-Row = Mapping[str, Any]
 Gpu = tuple[str, str]
 """Its host, and the name under which it is sampled."""
 Direction = Literal["tx", "rx"]
 
 LOOPBACK = "lo"
 _DIRECTIONS: tuple[Direction, ...] = ("tx", "rx")
-_END = re.compile(r"R(\d+)([A-Z])(\d+)")
-_MEMORIES = {letter: memory for memory, letter in LETTERS.items()}
 
 
 @dataclass(frozen=True)
@@ -103,9 +100,9 @@ def _hop(sender: Gpu | None, receiver: Gpu | None) -> list[Port]:
 def _ends(text: str) -> list[tuple[str, str]]:
     """The devices and kinds of memory in part of a transfer's description."""
     return [
-        (f"R{rank}{_MEMORIES[letter][0]}{index}", _MEMORIES[letter][1])
-        for rank, letter, index in _END.findall(text)
-        if letter in _MEMORIES
+        (f"R{rank}{MEMORY_OF_LETTER[letter][0]}{index}", MEMORY_OF_LETTER[letter][1])
+        for rank, letter, index in WRITTEN_DEVICE.findall(text)
+        if letter in MEMORY_OF_LETTER
     ]
 
 
@@ -136,7 +133,7 @@ class Iterations:
     def _sorted(
         self,
     ) -> tuple[dict[str, int], NDArray[np.int64], NDArray[np.int64], NDArray[np.float64]]:
-        codes, step_ids = coded(self._table["step_id"])
+        codes, step_ids = coded_texts(self._table["step_id"])
         keys = codes.astype(np.int64) << 32 | self._table["op_index"].to_numpy()
         order = keys.argsort(kind="stable")
         starts_ns, seconds = (self._table[name].to_numpy() for name in ("start_ns", "seconds"))

@@ -8,8 +8,7 @@ from typing import Any
 from linkgauge.orchestrator.analysis import overlap
 from linkgauge.orchestrator.analysis.flags import Doubts, are_unstable
 from linkgauge.orchestrator.analysis.outcome import Intervals, Outcome, Packed
-from linkgauge.orchestrator.analysis.rows import Columns, Rows
-from linkgauge.orchestrator.analysis.rows import Row as Row
+from linkgauge.orchestrator.analysis.rows import Columns, DraftRow, Rows
 from linkgauge.orchestrator.analysis.samples import GpuStates, HostSamples
 from linkgauge.orchestrator.cluster import Cluster
 from linkgauge.orchestrator.planner.steps import PlannedStep
@@ -95,7 +94,7 @@ class ResultBuilder:
             columns |= found
         return StepRows(Rows(len(lines), self._shared(step), columns), iterations)
 
-    def _shared(self, step: PlannedStep) -> Row:
+    def _shared(self, step: PlannedStep) -> DraftRow:
         return {
             "run_id": self._run_id,
             "step_id": step.step_id,

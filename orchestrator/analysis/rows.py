@@ -1,36 +1,37 @@
 """Rows of `results/` that are kept by column, since a dict for each costs more than its op."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, overload
 
 import pyarrow as pa
 
-from linkgauge.orchestrator.store.schema import SCHEMAS
+from linkgauge.orchestrator.store.schema import SCHEMAS, Row
 
-Row = dict[str, Any]
+DraftRow = dict[str, Any]
+"""A row that is not stored yet, and so may still be filled in."""
 Columns = dict[str, list[Any]]
 
 
-class Rows(Sequence[Row]):
+class Rows(Sequence[DraftRow]):
     """The dicts are made when one is first asked for. From then on, changes to them count."""
 
-    def __init__(self, count: int, shared: Row, columns: Columns) -> None:
+    def __init__(self, count: int, shared: DraftRow, columns: Columns) -> None:
         self._count, self._shared, self._columns = count, shared, columns
-        self._dicts: list[Row] | None = None
+        self._dicts: list[DraftRow] | None = None
 
     def __len__(self) -> int:
         return self._count
 
     @overload
-    def __getitem__(self, position: int) -> Row: ...
+    def __getitem__(self, position: int) -> DraftRow: ...
 
     @overload
-    def __getitem__(self, position: slice) -> list[Row]: ...
+    def __getitem__(self, position: slice) -> list[DraftRow]: ...
 
-    def __getitem__(self, position: int | slice) -> Row | list[Row]:
+    def __getitem__(self, position: int | slice) -> DraftRow | list[DraftRow]:
         return self._as_dicts()[position]
 
-    def __iter__(self) -> Iterator[Row]:
+    def __iter__(self) -> Iterator[DraftRow]:
         return iter(self._as_dicts())
 
     def column(self, name: str) -> list[Any]:
@@ -38,7 +39,7 @@ class Rows(Sequence[Row]):
             return [row.get(name) for row in self._dicts]
         return self._columns.get(name) or [self._shared.get(name)] * self._count
 
-    def _as_dicts(self) -> list[Row]:
+    def _as_dicts(self) -> list[DraftRow]:
         if self._dicts is None:
             lines = zip(*self._columns.values(), strict=True)
             self._dicts = [self._shared | dict(zip(self._columns, v, strict=True)) for v in lines]
@@ -46,7 +47,7 @@ class Rows(Sequence[Row]):
 
 
 def table_of(
-    steps: Sequence[Sequence[Mapping[str, Any]]], names: Iterable[str] = SCHEMAS["results"].names
+    steps: Sequence[Sequence[Row]], names: Iterable[str] = SCHEMAS["results"].names
 ) -> pa.Table:
     arrays = {}
     for name in names:

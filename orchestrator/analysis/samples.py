@@ -115,7 +115,8 @@ def counter_rows(samples: Sequence[HostSamples]) -> pa.Table:
 
 
 def _firsts(counts: NDArray[np.int64]) -> NDArray[np.int64]:
-    return np.subtract(counts.cumsum(), counts)
+    firsts: NDArray[np.int64] = counts.cumsum() - counts
+    return firsts
 
 
 def _step_ids(times_ns: NDArray[np.int64], windows: Sequence[StepWindow]) -> pa.Array:

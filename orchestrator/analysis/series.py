@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from linkgauge.orchestrator.store.columns import coded_texts
 from linkgauge.workers.counters.catalogue import METRICS
 
 PROFILER = "cupti"
@@ -84,14 +85,14 @@ def split_series(counters: pa.Table) -> Iterator[Series]:
     if not counters.num_rows:
         return
     times_ns = counters["time_ns"].fill_null(NO_TIME).to_numpy()
-    columns = [coded(counters[name]) for name in _KEYS]
+    columns = [coded_texts(counters[name]) for name in _KEYS]
     key, limit = (times_ns == NO_TIME).astype(np.int64), 2
     for codes, names in columns:
         if limit * names.size >= 2**62:
             key, limit = np.unique(key, return_inverse=True)[1], key.size
         key, limit = key * names.size + codes, limit * names.size
     order = np.lexsort((times_ns, key))
-    step_codes, step_names = coded(counters["step_id"])
+    step_codes, step_names = coded_texts(counters["step_id"])
     times_ns, step_ids = times_ns[order], step_names[step_codes[order]]
     values = counters["value"].to_numpy()[order]
     for first, end in pairwise(_edges(key[order])):
@@ -102,13 +103,6 @@ def split_series(counters: pa.Table) -> Iterator[Series]:
             values=values[first:end],
             step_ids=step_ids[first:end],
         )
-
-
-def coded(column: pa.ChunkedArray) -> tuple[NDArray[np.int32], NDArray[np.object_]]:
-    """A number for each row of a text column, and the texts that they index, with None last."""
-    whole = column.dictionary_encode().unify_dictionaries().combine_chunks()
-    names = np.array([*whole.dictionary.to_pylist(), None], object)
-    return whole.indices.fill_null(names.size - 1).to_numpy(), names
 
 
 def _edges(keys: NDArray[Any]) -> list[int]:

@@ -1,11 +1,11 @@
 """Contention studies as settings to choose among, from the rows of `results/`."""
 
 import statistics
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
-Row = Mapping[str, Any]
+from linkgauge.orchestrator.plan.model import title_of
+from linkgauge.orchestrator.store.schema import Row
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ def studies(rows: Iterable[Row]) -> list[list[Row]]:
 def settings_of(test: Sequence[Row]) -> list[Setting]:
     """From the rows of one test."""
     found = studies(test)
-    title = f"{test[0]['test']} {test[0]['sweep']}".strip()
+    title = title_of(test[0]["test"], test[0]["sweep"])
     return [
         _setting(f"{title} #{number}" if found[1:] else title, rows)
         for number, rows in enumerate(found, start=1)

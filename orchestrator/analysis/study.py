@@ -5,11 +5,10 @@ import statistics
 from collections.abc import Sequence
 from typing import Any
 
+from linkgauge.orchestrator.analysis.rows import DraftRow
 from linkgauge.orchestrator.cluster import Cluster
 from linkgauge.orchestrator.planner.steps import PlannedStep
 from linkgauge.workers.ops import Transfer
-
-Row = dict[str, Any]
 
 _TAKING_TURNS = 1.1
 """Two jobs that take turns get shares of their own rates that add up to 1."""
@@ -22,14 +21,14 @@ _T = {1: 12.706, 2: 4.303, 3: 3.182, 4: 2.776, 5: 2.571, 6: 2.447, 7: 2.365, 8: 
 _T |= {10: 2.228, 12: 2.179, 15: 2.131, 20: 2.086, 30: 2.042, 60: 2.0, 120: 1.98}
 
 
-def conclude(steps: Sequence[tuple[PlannedStep, Sequence[Row]]], cluster: Cluster) -> None:
+def conclude(steps: Sequence[tuple[PlannedStep, Sequence[DraftRow]]], cluster: Cluster) -> None:
     """Fill in the slowdowns and the speed-ups."""
     for _, rows in steps:
         for row in rows:
             row["study_id"] = steps[0][0].step_id
     good = [row for _, rows in steps for row in rows if row["status"] == "ok"]
     alone = {(_op(row), row["repeat"]): row for row in good if row["condition"] == "alone"}
-    by_op: dict[tuple[bool, int], list[Row]] = {}
+    by_op: dict[tuple[bool, int], list[DraftRow]] = {}
     for row in good:
         if row["condition"] == "concurrent":
             baseline = alone.get((_op(row), row["repeat"]))
@@ -60,7 +59,7 @@ def interval(ratios: Sequence[float]) -> tuple[float, float | None, float | None
     return math.exp(mean), math.exp(mean - half), math.exp(mean + half)
 
 
-def _op(row: Row) -> tuple[bool, int]:
+def _op(row: DraftRow) -> tuple[bool, int]:
     """The same in every condition, since a step's measured ops come first."""
     return row["op"] == "gemm", row["op_index"]
 
@@ -77,7 +76,7 @@ def _filled_gpus(steps: Sequence[tuple[PlannedStep, object]], cluster: Cluster) 
     return {str(gpu) for gpu, count in blocks.items() if count >= cluster.gpu(gpu).sm_count}
 
 
-def _drop_turn_taking(by_op: dict[tuple[bool, int], list[Row]], filled: set[str]) -> None:
+def _drop_turn_taking(by_op: dict[tuple[bool, int], list[DraftRow]], filled: set[str]) -> None:
     """Such a kernel waits for the GEMM's SMs within its own interval, so the times look overlapped.
 
     Only the rates tell: the two get no more done than they would one after the other.
@@ -97,7 +96,7 @@ def _drop_turn_taking(by_op: dict[tuple[bool, int], list[Row]], filled: set[str]
                 row["reason"] = "no slowdown, because the traffic fills the GPU and they took turns"
 
 
-def _add_speedups(rows: Sequence[Row]) -> None:
+def _add_speedups(rows: Sequence[DraftRow]) -> None:
     isolated = {
         (row["op"] == "gemm", row["src_host"]): row["span_seconds"]
         for row in rows

@@ -9,8 +9,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from linkgauge.orchestrator.check.links import LATENCY, Floats, Links, positions_by, split
-from linkgauge.orchestrator.store.columns import distinct
+from linkgauge.orchestrator.check.links import LATENCY, Links, positions_by, split
+from linkgauge.orchestrator.store.columns import Floats, distinct
 
 K = TypeVar("K", bound=Hashable)
 T = TypeVar("T")

@@ -9,16 +9,9 @@ import numpy as np
 
 from linkgauge.orchestrator.check.baselines import Comparison, grouped
 from linkgauge.orchestrator.check.findings import SHARE_TO_CONVICT, in_order
-from linkgauge.orchestrator.check.links import (
-    LATENCY,
-    End,
-    Indices,
-    Link,
-    Links,
-    Mask,
-    positions_by,
-)
+from linkgauge.orchestrator.check.links import LATENCY, End, Link, Links, positions_by
 from linkgauge.orchestrator.components import components
+from linkgauge.orchestrator.store.columns import Indices, Mask
 
 Direction = Literal["send", "receive"] | None
 

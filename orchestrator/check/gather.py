@@ -18,10 +18,10 @@ from linkgauge.orchestrator.check.links import (
     End,
     Links,
     Quantity,
-    Row,
     Traits,
 )
 from linkgauge.orchestrator.store.columns import among, coded, distinct, numbers_of
+from linkgauge.orchestrator.store.schema import Row
 
 # A collective is left out: every link takes part in each of its figures.
 _JUDGED = {"transfer": BANDWIDTH, "pingpong": LATENCY, "chase": LATENCY, "gemm": COMPUTE}

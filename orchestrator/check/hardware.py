@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from linkgauge.orchestrator.analysis.counter_summary import NewErrors
 from linkgauge.orchestrator.check.baselines import LEAST_HOSTS
 from linkgauge.orchestrator.check.findings import Finding, Verdict, host_list
-from linkgauge.orchestrator.check.links import Row
+from linkgauge.orchestrator.store.schema import Row
 from linkgauge.orchestrator.units import counted
 
 _PLACES_NAMED = 3

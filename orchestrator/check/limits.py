@@ -18,10 +18,10 @@ from linkgauge.orchestrator.check.links import (
     End,
     Links,
     Quantity,
-    Row,
 )
 from linkgauge.orchestrator.check.slow import faulty_hosts
 from linkgauge.orchestrator.store.columns import among
+from linkgauge.orchestrator.store.schema import Row
 from linkgauge.orchestrator.store.stored import StoredTest
 from linkgauge.orchestrator.units import counted
 

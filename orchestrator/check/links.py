@@ -1,6 +1,6 @@
 """Measurements as links of a graph."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, overload
@@ -8,12 +8,9 @@ from typing import Any, NamedTuple, overload
 import numpy as np
 from numpy.typing import NDArray
 
+from linkgauge.orchestrator.store.columns import Floats, Indices, Mask
+from linkgauge.orchestrator.store.schema import Row
 from linkgauge.orchestrator.units import format_seconds
-
-Row = Mapping[str, Any]
-Mask = NDArray[np.bool_]
-Floats = NDArray[np.float64]
-Indices = NDArray[np.int64]
 
 _LINKS_AT_ONCE = 4096
 

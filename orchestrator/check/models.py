@@ -1,6 +1,5 @@
 """Applies `expect: {by_model: ...}`: limits on the links of a GPU, by its model."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import count
@@ -12,8 +11,10 @@ from linkgauge.orchestrator.check.baselines import Comparison, grouped
 from linkgauge.orchestrator.check.blame import Hub, blame
 from linkgauge.orchestrator.check.findings import Finding, Verdict, host_list, in_order
 from linkgauge.orchestrator.check.gather import COLUMNS, links_of
-from linkgauge.orchestrator.check.links import BANDWIDTH, UNDISTURBED, End, Link, Links, Row, split
+from linkgauge.orchestrator.check.links import BANDWIDTH, UNDISTURBED, End, Link, Links, split
 from linkgauge.orchestrator.check.slow import name_of
+from linkgauge.orchestrator.patterns.base import is_model
+from linkgauge.orchestrator.store.schema import Row
 from linkgauge.orchestrator.store.stored import StoredTest
 from linkgauge.orchestrator.units import counted
 
@@ -65,7 +66,7 @@ def check_models(
 def _limit(entries: Sequence[Mapping[str, Any]], model: str, key: str) -> float:
     """That of the first entry that names the model and has one, or 0."""
     for entry in entries:
-        if entry[key] and re.search(rf"(?<!\w){re.escape(entry['model'] or '')}", model, re.I):
+        if entry[key] and is_model(entry["model"], model):
             return float(entry[key])
     return 0.0
 

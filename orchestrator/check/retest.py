@@ -7,7 +7,8 @@ from linkgauge.orchestrator.analysis.rows import table_of
 from linkgauge.orchestrator.check.baselines import Comparison, comparisons
 from linkgauge.orchestrator.check.blame import Culprit, Hub, blame
 from linkgauge.orchestrator.check.gather import COLUMNS, Gatherer
-from linkgauge.orchestrator.check.links import End, Link, Links, Row
+from linkgauge.orchestrator.check.links import End, Link, Links
+from linkgauge.orchestrator.store.schema import Row
 
 _ROWS_AT_ONCE = 16_384
 

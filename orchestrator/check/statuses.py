@@ -13,8 +13,8 @@ from linkgauge.orchestrator.check.findings import (
     host_list,
     in_order,
 )
-from linkgauge.orchestrator.check.links import Mask, Row
-from linkgauge.orchestrator.store.columns import among, coded
+from linkgauge.orchestrator.store.columns import Mask, among, coded
+from linkgauge.orchestrator.store.schema import Row
 from linkgauge.orchestrator.store.stored import StoredTest
 from linkgauge.orchestrator.units import counted
 

@@ -11,6 +11,7 @@ from linkgauge.orchestrator.check.links import by_end
 from linkgauge.orchestrator.check.models import check_models
 from linkgauge.orchestrator.check.slow import check_slowness
 from linkgauge.orchestrator.check.statuses import check_left_out, check_statuses
+from linkgauge.orchestrator.plan.model import title_of
 from linkgauge.orchestrator.store.reader import Run
 from linkgauge.orchestrator.units import counted
 
@@ -22,7 +23,7 @@ def check(run: Run) -> Verdict:
     by_device = by_end(devices)
     for stored in run.tests:
         test = tests[stored.index]
-        title = f"{test['name']} {test['sweep']}".strip()
+        title = title_of(test["name"], test["sweep"])
         check_slowness(
             title, test["pattern"], links_of(stored.tables(*COLUMNS), by_device), verdict
         )

@@ -9,11 +9,12 @@ from linkgauge.orchestrator.check.findings import host_list
 from linkgauge.orchestrator.compare import significance
 from linkgauge.orchestrator.compare.differences import Difference, differences
 from linkgauge.orchestrator.compare.groups import MOST_EXAMPLES, Group, Side, by_host
-from linkgauge.orchestrator.compare.keys import Indices, Mask, numbered, split
+from linkgauge.orchestrator.compare.keys import numbered, split
 from linkgauge.orchestrator.compare.measurements import measure
 from linkgauge.orchestrator.compare.ops import LATENCY, METRICS, SLOWDOWN, read_ops
 from linkgauge.orchestrator.compare.places import pair_places
 from linkgauge.orchestrator.compare.statuses import compare_statuses
+from linkgauge.orchestrator.store.columns import Indices, Mask
 from linkgauge.orchestrator.store.reader import Run
 
 _UNITS = ("GB/s", "s", "TFLOP/s", "x")

@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 
 from linkgauge.orchestrator.check.findings import host_list
-from linkgauge.orchestrator.compare.keys import Indices, Mask
 from linkgauge.orchestrator.compare.ops import Ops
-from linkgauge.orchestrator.compare.places import WRITTEN_DEVICE, Places
+from linkgauge.orchestrator.compare.places import Places
+from linkgauge.orchestrator.patterns.notation import WRITTEN_DEVICE
+from linkgauge.orchestrator.plan.model import title_of
+from linkgauge.orchestrator.store.columns import Indices, Mask
 from linkgauge.orchestrator.store.reader import Run
 from linkgauge.orchestrator.units import format_size
 
@@ -57,7 +59,8 @@ class Side:
     ops: Ops
 
     def title(self, row: int) -> str:
-        return "{test} {sweep}".format(**self.labels(row)).strip()
+        labels = self.labels(row)
+        return title_of(labels["test"], labels["sweep"])
 
     def labels(self, row: int) -> dict[str, Any]:
         return dict(self.ops.labels.slice(row, 1).to_pylist()[0])

@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from linkgauge.orchestrator.store.columns import Indices, Mask
+
 Keys = NDArray[np.uint64]
-Indices = NDArray[np.intp]
-Mask = NDArray[np.bool_]
-Reals = NDArray[np.float64]
 
 
 @lru_cache(maxsize=1 << 16)

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from linkgauge.orchestrator.compare.keys import Indices, Keys, Reals, joint, numbered
+from linkgauge.orchestrator.compare.keys import Keys, joint, numbered
 from linkgauge.orchestrator.compare.ops import OK, SLOWDOWN, Ops
+from linkgauge.orchestrator.store.columns import Floats, Indices
 
 _LEAST_NOISE = 0.005
 _MOST_INDEPENDENT_ITERATIONS = 10
@@ -20,9 +21,9 @@ class Measurements:
     row: Indices
     """The first of its ops."""
     metric: Indices
-    value: Reals
+    value: Floats
     """The geometric mean of its repeats."""
-    noise: Reals
+    noise: Floats
     """The standard deviation, as a share, that it may have from one run to the next."""
 
 
@@ -39,7 +40,7 @@ def measure(ops: Ops) -> Measurements:
     )
     means = np.bincount(own, logs) / repeats
 
-    def error_of_median(iterations: Reals) -> Reals:
+    def error_of_median(iterations: Floats) -> Floats:
         squares = ops.spread[rows] ** 2 / iterations
         return np.asarray(_MEDIAN_OVER_MEAN * np.sqrt(np.bincount(own, squares)) / repeats)
 
@@ -56,7 +57,7 @@ def measure(ops: Ops) -> Measurements:
     return Measurements(keys, row, metric, np.exp(means), noise.clip(_LEAST_NOISE))
 
 
-def _pooled(groups: Keys, squares: Reals, freedom: Indices) -> Reals:
+def _pooled(groups: Keys, squares: Floats, freedom: Indices) -> Floats:
     """The standard deviation between repeats over each one's group, or NaN with under three."""
     own = numbered(groups)
     total = np.bincount(own, freedom)

@@ -11,21 +11,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from linkgauge.orchestrator.compare.keys import (
-    Indices,
-    Keys,
-    Mask,
-    Reals,
-    joint,
-    key_of,
-    key_of_set,
-    numbered,
-)
-from linkgauge.orchestrator.compare.places import WRITTEN_DEVICE, Places
+from linkgauge.orchestrator.compare.keys import Keys, joint, key_of, key_of_set, numbered
+from linkgauge.orchestrator.compare.places import Places
 from linkgauge.orchestrator.compare.settings import settings_of
-from linkgauge.orchestrator.store.columns import among, coded, numbers_of
+from linkgauge.orchestrator.patterns.notation import WRITTEN_DEVICE
+from linkgauge.orchestrator.store.columns import (
+    Floats,
+    Indices,
+    Mask,
+    among,
+    coded,
+    numbers_of,
+    with_later_columns,
+)
 from linkgauge.orchestrator.store.reader import Run
-from linkgauge.orchestrator.store.schema import SCHEMAS
+from linkgauge.orchestrator.store.schema import SCHEMAS, WAS_LEFT_OUT
 
 STATUSES = ("ok", "skipped", "left_out", "timeout", "failed", "corrupt")
 """The worst last. `left_out` is skipped because a node was left out."""
@@ -75,16 +75,20 @@ class Ops:
     """The numbers of the source's and the destination's, as two rows."""
     status: Indices
     metric: Indices
-    value: Reals
-    slowdown: Reals
-    spread: Reals
+    value: Floats
+    slowdown: Floats
+    spread: Floats
     """The standard deviation of its iterations, as a share."""
-    iterations: Reals
+    iterations: Floats
     labels: pa.Table
 
 
 def read_ops(run: Run, places: Places) -> Ops:
-    parts = (_whole(part) for part in run.parts("results") if part.num_rows)
+    parts = (
+        with_later_columns(part, SCHEMAS["results"])
+        for part in run.parts("results")
+        if part.num_rows
+    )
     arrays, labels = [], []
     for part in chain([next(parts, SCHEMAS["results"].empty_table())], parts):
         if (is_retest := among(part["condition"], "retest")).any():
@@ -185,7 +189,7 @@ def _figures(part: pa.Table) -> Arrays:
     is_gemm, is_latency = among(part["op"], "gemm"), among(part["op"], "pingpong", "chase")
     rates = np.where(is_gemm, numbers_of(part["tflop_per_s"]), numbers_of(part["gb_per_s"]))
     status = _mapped(part["status"], lambda name: STATUSES.index(name or "failed"), np.intp)
-    names_left_out = _mapped(part["reason"], lambda why: " was left out: " in (why or ""), bool)
+    names_left_out = _mapped(part["reason"], lambda why: WAS_LEFT_OUT in (why or ""), bool)
     with np.errstate(divide="ignore", invalid="ignore"):
         spread = np.log(p90 / least) / _SIGMAS_FROM_LEAST_TO_P90
     return {
@@ -196,15 +200,6 @@ def _figures(part: pa.Table) -> Arrays:
         "spread": np.nan_to_num(spread, posinf=0.0),
         "iterations": np.nan_to_num(numbers_of(part["iterations"]), nan=1.0),
     }
-
-
-def _whole(part: pa.Table) -> pa.Table:
-    """With the columns that came after the run was written."""
-    present = set(part.column_names)
-    for field in SCHEMAS["results"]:
-        if field.name not in present:
-            part = part.append_column(field, pa.nulls(part.num_rows, field.type))
-    return part
 
 
 def _mapped(column: pa.ChunkedArray, convert: Callable[[Any], Any], dtype: type) -> NDArray[Any]:

@@ -4,17 +4,13 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
 
 from linkgauge.orchestrator.compare.keys import key_of
+from linkgauge.orchestrator.patterns.notation import MEMORY_OF_LETTER
 from linkgauge.orchestrator.store.reader import Run
-from linkgauge.workers.tuning import LETTERS
+from linkgauge.orchestrator.store.schema import Row
 
-Row = dict[str, Any]
-
-WRITTEN_DEVICE = re.compile(r"R(\d+)([A-Z])(\d+)")
-"""In an op's description, where the letter also tells the kind of memory or executor."""
-_KINDS = {letter: kind for (kind, _), letter in LETTERS.items()}
+_KINDS = {letter: kind for letter, (kind, _) in MEMORY_OF_LETTER.items()}
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from linkgauge.orchestrator.compare.keys import Indices, Keys, Mask, Reals, joint, numbered, split
+from linkgauge.orchestrator.compare.keys import Keys, joint, numbered, split
+from linkgauge.orchestrator.store.columns import Floats, Indices, Mask
 
 FALSE_ALARMS = 0.01
 """The chance, by the model of noise, that any of a comparison's measurements passes by luck."""
@@ -21,9 +22,9 @@ _QUARTILE_TO_SIGMA = 2.219
 class Pairs:
     """Measurements that both runs have."""
 
-    ratio: Reals
+    ratio: Floats
     """New over old."""
-    noise: Reals
+    noise: Floats
     """Of the ratio's logarithm, from what each run shows by itself."""
     family: Indices
     """Equal for those of one test and metric."""
@@ -58,7 +59,7 @@ def critical_value(chance: float) -> float:
     return math.sqrt(_FREEDOM) * math.tan(low)
 
 
-def _scatter(pairs: Pairs, logs: Reals) -> Reals:
+def _scatter(pairs: Pairs, logs: Floats) -> Floats:
     """How unevenly like measurements changed, which is noise between runs as it really was.
 
     A quartile of the distances stays small even if half of them have truly changed.

@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from linkgauge.orchestrator.compare.groups import MOST_EXAMPLES, Group, Side, by_host
-from linkgauge.orchestrator.compare.keys import Indices, Keys, Mask, find, split
+from linkgauge.orchestrator.compare.keys import Keys, find, split
 from linkgauge.orchestrator.compare.ops import LEFT_OUT, OK, SKIPPED, STATUSES
+from linkgauge.orchestrator.store.columns import Indices, Mask
 from linkgauge.orchestrator.units import counted
 
 _ABSENT = -1

@@ -12,6 +12,7 @@ from linkgauge.orchestrator.cluster import Cluster
 from linkgauge.orchestrator.errors import Hopeless
 from linkgauge.orchestrator.patterns.base import Step
 from linkgauge.orchestrator.planner.steps import PlannedStep, plan_step
+from linkgauge.orchestrator.store.schema import WAS_LEFT_OUT
 from linkgauge.orchestrator.units import counted
 from linkgauge.workers.ops import Collective, Device, Executor, Op, PingPong, RoutedOp, Transfer
 from linkgauge.workers.tuning import Sharing
@@ -52,7 +53,7 @@ class Health:
         cluster = self._cluster
         is_whole = not ranks or len(ranks) == len(cluster.hosts[host])
         name = host if is_whole else f"rank {', '.join(map(str, ranks))} on {host}"
-        reason = f"{name} was left out: {cause}"
+        reason = name + WAS_LEFT_OUT + cause
         cluster.left_out |= dict.fromkeys(ranks, reason)
         known = (r for r in self._records if (r["host"], r["ranks"]) == (host, list(ranks)))
         if any(record["is_at_fault"] >= is_at_fault for record in known):

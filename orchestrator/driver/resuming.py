@@ -9,7 +9,7 @@ from linkgauge import __version__
 from linkgauge.orchestrator.cluster import Cluster, Rank
 from linkgauge.orchestrator.driver.startup import Arrivals, Seat
 from linkgauge.orchestrator.errors import InputError
-from linkgauge.orchestrator.plan.model import Plan
+from linkgauge.orchestrator.plan.model import Plan, title_of
 from linkgauge.orchestrator.store.manifest import describe_plan
 from linkgauge.orchestrator.store.reader import Run
 
@@ -34,7 +34,8 @@ def check_same_plan(earlier: Run, plan: Plan) -> None:
     old, new = earlier.manifest["plan"], json.loads(json.dumps(describe_plan(plan)))
     changes = list(_differences("counters", old["counters"], new["counters"]))
     for before, after in zip_longest(old["tests"], new["tests"]):
-        title = "{name} {sweep}".format(**(before or after)).strip()
+        test = before or after
+        title = title_of(test["name"], test["sweep"])
         if not before or not after:
             changes.append(f"test {title} was {'removed' if before else 'added'}")
         elif (before["name"], before["pattern"]) != (after["name"], after["pattern"]):

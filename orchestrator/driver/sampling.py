@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from linkgauge.orchestrator.analysis.samples import HostSamples, StepWindow
+from linkgauge.orchestrator.analysis.series import PROFILER
 from linkgauge.orchestrator.cluster import Cluster
 from linkgauge.orchestrator.driver.agents import Agents
 from linkgauge.orchestrator.driver.clock import Clock
@@ -11,7 +12,6 @@ from linkgauge.orchestrator.driver.startup import START_TIMEOUT_S
 from linkgauge.orchestrator.plan.model import Counters
 from linkgauge.workers import messages as m
 
-_PROFILER = "cupti"
 _PROFILER_MARGIN_NS = 1_500_000
 """Takes in the samples at both ends of a window, and the last one before it."""
 
@@ -48,9 +48,9 @@ class Samplers:
             self.sources[agents.hosts[rank]] = reply
         self.passes = max((reply.passes for reply in self.sources.values()), default=1)
         """How often a step has to run for all counters to be read."""
-        self.profiles = any(_PROFILER in reply.metrics for reply in self.sources.values())
+        self.profiles = any(PROFILER in reply.metrics for reply in self.sources.values())
         if "l2" in counters.chosen_groups:
-            reasons = (reply.problems.get(_PROFILER) for reply in self.sources.values())
+            reasons = (reply.problems.get(PROFILER) for reply in self.sources.values())
             for reason in dict.fromkeys(filter(None, reasons)):
                 warn(f"no l2 counters: {reason}.")
 
@@ -78,7 +78,7 @@ class Samplers:
             for source, problem in reply.problems.items():
                 self._warn(f"{host}: no more counters from {source}: {problem}.")
             for block in reply.blocks:
-                if block.source != _PROFILER:
+                if block.source != PROFILER:
                     found.append(HostSamples(host, block, offset_ns, windows))
                 elif timed:
                     wider = timed.widened(_PROFILER_MARGIN_NS)

@@ -1,5 +1,6 @@
 """Steps, and the parameters that patterns share."""
 
+import re
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -56,11 +57,15 @@ class Misfit(Exception):
         self.path = path
 
 
+def is_model(written: str | None, gpu_name: str) -> bool:
+    """Whether a plan's `model` starts a word of the name. None stands for every GPU."""
+    return bool(re.search(rf"(?<!\w){re.escape(written or '')}", gpu_name, re.IGNORECASE))
+
+
 class ModelLimits(Model):
     """The least that the links of one model of GPU must carry."""
 
     model: fields.Text | None = None
-    """Starts a word of the GPU's name. None stands for every GPU."""
     host_gb_per_s: fields.PositiveNumber | None = None
     host_both_ways_gb_per_s: fields.PositiveNumber | None = None
     peer_gb_per_s: fields.PositiveNumber | None = None

@@ -7,12 +7,12 @@ from functools import cached_property
 from itertools import chain, zip_longest
 from typing import Annotated, Literal, get_args
 
-from pydantic import ValidationInfo, field_validator
+from pydantic import field_validator
 
 from linkgauge.orchestrator import units
 from linkgauge.orchestrator.patterns.base import OverDevices, Step, Traffic
 from linkgauge.orchestrator.plan import fields
-from linkgauge.orchestrator.plan.fields import between, from_text, one_of
+from linkgauge.orchestrator.plan.fields import between, from_text, not_below_min, one_of
 from linkgauge.workers.ops import Device, Executor, Mode, Op, Transfer
 from linkgauge.workers.tuning import (
     LETTERS,
@@ -84,12 +84,7 @@ class Engine(Traffic):
     fill: Annotated[str, from_text(_fill)] | None = None
     sub_iterations: Annotated[int, between(1, 65_535)] = 1
 
-    @field_validator("max_blocks")
-    @classmethod
-    def _not_below_min_blocks(cls, most: int | None, info: ValidationInfo) -> int | None:
-        if most is not None and most < info.data.get("min_blocks", 1):
-            raise ValueError(f"{most} is less than min_blocks")
-        return most
+    _blocks_in_order = field_validator("max_blocks")(not_below_min)
 
     @cached_property
     def _tuning(self) -> Tuning:

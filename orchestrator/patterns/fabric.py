@@ -169,10 +169,6 @@ def round_count(nodes: int) -> int:
     return nodes if nodes % 2 else nodes - 1
 
 
-def round_of(number: int, nodes: int) -> list[Pair]:
-    return _pairs(*_round(number, nodes))
-
-
 def _round(number: int, nodes: int) -> tuple[Nodes, Nodes]:
     """The circle method. With an odd count, one node rests in each round."""
     circle = round_count(nodes)

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 from itertools import combinations
 from typing import Annotated, ClassVar, Literal
 
-from pydantic import ValidationInfo, field_validator
+from pydantic import field_validator
 
 from linkgauge.orchestrator.cluster import Cluster
 from linkgauge.orchestrator.patterns.base import Misfit, Step
 from linkgauge.orchestrator.patterns.engine import Pairwise
-from linkgauge.orchestrator.plan.fields import between, one_of
+from linkgauge.orchestrator.plan.fields import between, not_below_min, one_of
 from linkgauge.orchestrator.units import counted
 from linkgauge.workers.ops import Device, Mode, Transfer
 
@@ -24,12 +24,7 @@ class FanOut(Pairwise):
     max_peers: Annotated[int, between(1, 10**6)] | None = None
     subsets: Annotated[Literal["all", "growing"], one_of("all", "growing")] = "all"
 
-    @field_validator("max_peers")
-    @classmethod
-    def _not_below_min(cls, most: int | None, info: ValidationInfo) -> int | None:
-        if most is not None and most < info.data.get("min_peers", 1):
-            raise ValueError(f"{most} is less than min_peers")
-        return most
+    _peers_in_order = field_validator("max_peers")(not_below_min)
 
     def steps(self, cluster: Cluster) -> Iterator[Step]:
         return self.at_once(

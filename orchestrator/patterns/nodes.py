@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import chain, zip_longest
 from typing import Annotated, Literal, get_args
 
-from linkgauge.orchestrator.cluster import Cluster, Memory, Rank
+from linkgauge.orchestrator.cluster import Cluster, Memory, Rank, hops_between
 from linkgauge.orchestrator.patterns.base import Misfit, Params, Step
 from linkgauge.orchestrator.patterns.engine import Pairwise
 from linkgauge.orchestrator.plan.fields import between, one_of
@@ -89,11 +89,10 @@ def in_step(params: Params, rounds_by_node: Iterable[Iterable[Round]]) -> Iterat
 
 
 def xgmi_hops(cluster: Cluster, src: Device, dst: Device) -> int | None:
-    """0 from a GPU to itself, and None where XGMI does not join the two."""
+    """None unless both are GPUs of one host, and XGMI joins them."""
     if not (src.is_gpu and dst.is_gpu) or cluster.host(src) != cluster.host(dst):
         return None
-    own, other = cluster.gpu(src), cluster.gpu(dst)
-    return 0 if own.uuid == other.uuid else dict(own.xgmi_hops).get(other.uuid)
+    return hops_between(cluster.gpu(src), cluster.gpu(dst))
 
 
 class NodeByNode(Pairwise):

@@ -12,6 +12,7 @@ from typing import Literal
 from linkgauge.orchestrator.plan.characters import ARROWS
 from linkgauge.workers.kernels import MAX_ENDS
 from linkgauge.workers.ops import Device
+from linkgauge.workers.tuning import LETTERS
 
 Choice = tuple[int, ...] | Literal["*"]
 
@@ -21,6 +22,11 @@ _CHOICE = r"\d{1,6}|\*|\[[^][]*\]"
 _SLOT = r"(?:[A-Z*]|\[[A-Z.,]+\])?"
 _MEMORY = re.compile(rf"(?:R({_CHOICE}))?([A-Z])({_CHOICE})?", re.ASCII)
 _EXECUTOR = re.compile(rf"{_MEMORY.pattern}({_SLOT})(?:\.({_CHOICE})({_SLOT}))?", re.ASCII)
+
+WRITTEN_DEVICE = re.compile(r"R(\d+)([A-Z])(\d+)")
+"""In an op's description, where the letter also tells the kind of memory or executor."""
+MEMORY_OF_LETTER = {letter: memory for memory, letter in LETTERS.items()}
+"""The kind of device, and of memory."""
 
 MEMORY_LETTERS = "CBUGFMN" + "HPDKS"
 EXECUTOR_LETTERS = "CGD" + "TBINF"

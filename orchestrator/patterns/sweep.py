@@ -5,22 +5,21 @@ from collections.abc import Iterator, Sequence
 from itertools import combinations, islice, product
 from typing import Annotated, Literal, NamedTuple
 
-from pydantic import ValidationInfo, field_validator
+from pydantic import field_validator
 
 from linkgauge.orchestrator.cluster import Cluster
 from linkgauge.orchestrator.patterns.base import Misfit
 from linkgauge.orchestrator.patterns.engine import End
 from linkgauge.orchestrator.patterns.fabric import Seed
 from linkgauge.orchestrator.patterns.nodes import Node, NodeByNode, Round, xgmi_hops
+from linkgauge.orchestrator.patterns.notation import MEMORY_OF_LETTER
 from linkgauge.orchestrator.plan import fields
-from linkgauge.orchestrator.plan.fields import between, from_text, one_of
+from linkgauge.orchestrator.plan.fields import between, from_text, not_below_min, one_of
 from linkgauge.orchestrator.units import counted
 from linkgauge.workers.ops import Device, Executor, Transfer
-from linkgauge.workers.tuning import LETTERS
 
 _DEFAULT_MOST_TRANSFERS = 24
 _EXECUTORS: dict[str, Executor] = {"C": "cpu", "D": "dma", "G": "kernel"}
-_MEMORIES = {letter: meaning for meaning, letter in LETTERS.items()}
 
 
 def _letters(known: str) -> object:
@@ -37,7 +36,7 @@ def _letters(known: str) -> object:
     return from_text(parse)
 
 
-_MemoryLetters = Annotated[str, _letters("".join(_MEMORIES).replace("U", "") + "N")]
+_MemoryLetters = Annotated[str, _letters("".join(MEMORY_OF_LETTER).replace("U", "") + "N")]
 _Count = Annotated[int, between(1, 10**6)]
 _Hops = Annotated[int, between(0, 64)]
 
@@ -66,13 +65,7 @@ class Sweep(NodeByNode):
     min_hops: _Hops = 0
     max_hops: _Hops | None = None
 
-    @field_validator("max_transfers", "max_hops")
-    @classmethod
-    def _not_below_min(cls, most: int | None, info: ValidationInfo) -> int | None:
-        least = str(info.field_name).replace("max", "min")
-        if most is not None and most < info.data.get(least, 0):
-            raise ValueError(f"{most} is less than {least}")
-        return most
+    _ranges_in_order = field_validator("max_transfers", "max_hops")(not_below_min)
 
     def rounds(self, node: Node, cluster: Cluster) -> Iterator[Round]:
         if self.executor or self.executed_by:
@@ -122,7 +115,7 @@ class Sweep(NodeByNode):
             if letter == "N":
                 yield ()
                 continue
-            where, kind = _MEMORIES[letter]
+            where, kind = MEMORY_OF_LETTER[letter]
             for device in node.devices:
                 if device.kind == where:
                     yield (self.end(device) if kind == "plain" else (device, kind),)

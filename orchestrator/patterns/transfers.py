@@ -11,17 +11,20 @@ from pydantic import BeforeValidator, PlainSerializer
 from linkgauge.orchestrator.cluster import Cluster, Rank
 from linkgauge.orchestrator.patterns.base import Misfit, Step
 from linkgauge.orchestrator.patterns.engine import End, Engine
-from linkgauge.orchestrator.patterns.notation import Name, TransferName, parse_transfer
+from linkgauge.orchestrator.patterns.notation import (
+    MEMORY_OF_LETTER,
+    Name,
+    TransferName,
+    parse_transfer,
+)
 from linkgauge.orchestrator.plan import fields
 from linkgauge.orchestrator.plan.fields import ListValued, Model, from_text, one_of
 from linkgauge.workers.content import sums_exactly
 from linkgauge.workers.ops import Device, Executor, Transfer
-from linkgauge.workers.tuning import LETTERS
 
 LetterU = Literal["unpinned", "uncached"]
 
 _MOST_MATCHES = 100_000
-_MEMORIES = {letter: meaning for meaning, letter in LETTERS.items()}
 _EXECUTORS: dict[str, Executor] = {"C": "cpu", "G": "kernel", "T": "kernel", "D": "dma", "B": "dma"}
 
 _RDMA = (
@@ -129,7 +132,7 @@ class Transfers(Engine):
             letter = "C" if letter == "C" else "G"
         elif letter == "U" and self._meaning_of_u == "unpinned":
             letter = "H"
-        where, kind = _MEMORIES["G" if letter == "P" else letter]
+        where, kind = MEMORY_OF_LETTER["G" if letter == "P" else letter]
         present = range(len(rank.gpus)) if where == "G" else list(rank.numa_nodes)
         for index in (present or [0]) if name.indices == "*" else name.indices:
             if where == "C" and self.logical_nodes and name.indices != "*":

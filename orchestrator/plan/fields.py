@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationInfo
 
 from linkgauge.orchestrator import units
 from linkgauge.orchestrator.errors import suggest
@@ -64,6 +64,14 @@ def between(least: int, most: int) -> BeforeValidator:
         return count
 
     return BeforeValidator(FromText(parse, bounds=(least, most)))
+
+
+def not_below_min(most: int | None, info: ValidationInfo) -> int | None:
+    """For a `max_` key, whose `min_` key must come before it in the model."""
+    least = str(info.field_name).replace("max", "min")
+    if most is not None and most < info.data.get(least, 0):
+        raise ValueError(f"{most} is less than {least}")
+    return most
 
 
 def as_list(value: Any) -> Any:

@@ -39,6 +39,10 @@ class Counters(Model):
         return self.model_copy(update={"rate": self.rate * _MOST_HOSTS_AT_DEFAULT_RATE / hosts})
 
 
+def title_of(name: str, sweep: str) -> str:
+    return f"{name} {sweep}".strip()
+
+
 @dataclass(frozen=True)
 class Test:
     """A pattern with its parameters. An entry with sweep axes gives one for each point."""
@@ -59,7 +63,7 @@ class Test:
 
     @property
     def title(self) -> str:
-        return f"{self.name} {self.sweep}".strip()
+        return title_of(self.name, self.sweep)
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ import numpy as np
 import yaml
 
 from linkgauge.orchestrator.errors import Mistake, Place, PlanError
+from linkgauge.orchestrator.plan.limits import MAX_DEPTH
 
 FILE = "plan"
-_MOST_DEPTH = 32
 _MOST_VALUES = 100_000
 
 
@@ -48,8 +48,8 @@ def with_key_paths(error: PlanError, text: str) -> PlanError:
 
 
 def _plain(value: object, path: str, depth: int, budget: Iterator[int]) -> object:
-    if depth > _MOST_DEPTH or next(budget, None) is None:
-        limits = f"{_MOST_DEPTH} levels or {_MOST_VALUES:,} values"
+    if depth > MAX_DEPTH or next(budget, None) is None:
+        limits = f"{MAX_DEPTH} levels or {_MOST_VALUES:,} values"
         raise _error(path, f"the plan is over the limit of {limits}. Does it hold itself?")
     if isinstance(value, np.floating):
         return float(str(value))  # float32's 0.1 stays 0.1

@@ -12,6 +12,7 @@ from typing import Any
 import pyarrow as pa
 
 from linkgauge.orchestrator.analysis.samples import HostSamples, counter_rows
+from linkgauge.orchestrator.analysis.series import PROFILER
 from linkgauge.orchestrator.errors import Stopped
 from linkgauge.orchestrator.plan.model import Counters
 from linkgauge.orchestrator.store.schema import SCHEMAS
@@ -24,7 +25,6 @@ from linkgauge.workers.pci import numa_node_of
 from linkgauge.workers.wire import decode, encode
 
 _SAMPLER = "linkgauge.workers.counters.sampler"
-_PROFILER = "cupti"
 _START_TIMEOUT_S = 90.0
 _COLLECT_TIMEOUT_S = 15.0
 _COLLECT_EVERY_S = 0.5
@@ -55,7 +55,7 @@ class Recorder:
         sampling = self._ask(request, _START_TIMEOUT_S, gives_up)
         self._describe(sampling)
         if sampling:
-            self._sources = set(sampling.metrics) - {_PROFILER}
+            self._sources = set(sampling.metrics) - {PROFILER}
             for text in _shortfalls(self._counters, sampling):
                 self._warn(text)
         self._collect_until(
@@ -162,7 +162,7 @@ def _shortfalls(counters: Counters, sampling: m.Sampling) -> Iterator[str]:
     if "groups" in counters.model_fields_set:
         for group in dict.fromkeys(counters.groups):
             if group not in (*found, "all"):
-                reason = sampling.problems.get(_PROFILER) if group == "l2" else None
+                reason = sampling.problems.get(PROFILER) if group == "l2" else None
                 why = reason or "nothing on this host gives them; linkgauge doctor says why"
                 yield f"no {group} counters: {why}."
     if "l2" in found and sampling.passes > 1:

@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from linkgauge.orchestrator.errors import InputError
+from linkgauge.orchestrator.store.columns import with_later_columns
 from linkgauge.orchestrator.store.manifest import Manifest
 from linkgauge.orchestrator.store.schema import FORMAT_VERSION, MANIFEST, SCHEMAS
 from linkgauge.orchestrator.store.stored import Piece, StoredTest
@@ -105,12 +106,8 @@ class Run:
             columns = kept.setdefault(part, {})
             if missing := [name for name in dict.fromkeys(names) if name not in columns]:
                 table = _read_part(part, _texts("results"), missing)
-                present = set(table.column_names)
-                for name in missing:
-                    if name not in present:
-                        field = SCHEMAS["results"].field(name)
-                        table = table.append_column(field, pa.nulls(table.num_rows, field.type))
-                    columns[name] = table[name]
+                table = with_later_columns(table, map(SCHEMAS["results"].field, missing))
+                columns |= {name: table[name] for name in missing}
             return pa.table({name: columns[name] for name in names})
 
         return read

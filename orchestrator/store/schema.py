@@ -3,10 +3,18 @@
 Columns may be added. Any other change needs a new version, and a migration from this one.
 """
 
+from collections.abc import Mapping
+from typing import Any
+
 import pyarrow as pa
+
+Row = Mapping[str, Any]
+"""Of any dataset, by column."""
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
+WAS_LEFT_OUT = " was left out: "
+"""In a `reason`, between a node and the cause. No column tells such a skip from others."""
 
 _TEXT, _INT, _LONG, _REAL = pa.string(), pa.int32(), pa.int64(), pa.float64()
 

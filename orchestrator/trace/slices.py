@@ -7,8 +7,9 @@ from collections.abc import Mapping
 import numpy as np
 
 from linkgauge.orchestrator.analysis.counter_summary import by_step
-from linkgauge.orchestrator.analysis.payload import Iterations, Row
+from linkgauge.orchestrator.analysis.payload import Iterations
 from linkgauge.orchestrator.store.reader import Run
+from linkgauge.orchestrator.store.schema import Row
 from linkgauge.orchestrator.trace.timeline import Timeline
 
 _MOST_ITERATIONS_OF_AN_OP = 200

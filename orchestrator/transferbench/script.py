@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, MutableMapping
 from dataclasses import dataclass, field
 
-from linkgauge.orchestrator.cluster import Rank
+from linkgauge.orchestrator.cluster import Rank, hops_between
 from linkgauge.orchestrator.errors import InputError, Place, Stopped
 from linkgauge.orchestrator.patterns.notation import parse_transfer
 from linkgauge.orchestrator.transferbench.environment import Environment
@@ -64,8 +64,7 @@ class Context:
         return {"C": "B", "G": "F"}[kind] if self.environment["USE_FINE_GRAIN"] else kind
 
     def xgmi_hops(self, first: int, second: int) -> int | None:
-        own, other = self.rank.gpus[first], self.rank.gpus[second]
-        return 0 if own.uuid == other.uuid else dict(own.xgmi_hops).get(other.uuid)
+        return hops_between(self.rank.gpus[first], self.rank.gpus[second])
 
     def need_gpus(self, least: int, *indices: int) -> None:
         problem = self.rank.inventory.gpu_problem

@@ -9,13 +9,13 @@ from linkgauge.orchestrator.analysis import l2
 from linkgauge.orchestrator.analysis.counter_summary import CounterSummary, GpuUse, by_step
 from linkgauge.orchestrator.analysis.settings import (
     Choice,
-    Row,
     Setting,
     choices,
     mean_of,
     slowdown_of,
     studies,
 )
+from linkgauge.orchestrator.store.schema import Row
 from linkgauge.orchestrator.units import counted, format_seconds
 from linkgauge.orchestrator.views.terminal import number, say, table
 
@@ -91,17 +91,17 @@ def _l2_cells(use: GpuUse, clock_hz: float | None) -> dict[str, str]:
     def pair(counts: Sequence[l2.Count | None], unit_bytes: int) -> str:
         return " / ".join(f"{c.per_s * unit_bytes / 1e9:.0f}" if c else "-" for c in counts)
 
-    traffic, ways = use.l2, ("read", "write")
+    traffic = use.l2
     assert traffic
     cells = {
         f"L2 from {source.upper()}, GB/s r/w": pair(
-            [traffic.sectors(source, way) for way in ways], l2.SECTOR_BYTES
+            [traffic.sectors(source, way) for way in l2.ACCESSES], l2.SECTOR_BYTES
         )
         for source in l2.SOURCES
     }
     return cells | {
         "L2 hits, %": number(traffic.hit_percent),
-        "DRAM, GB/s r/w": pair([traffic.dram_bytes(way) for way in ways], 1),
+        "DRAM, GB/s r/w": pair([traffic.dram_bytes(way) for way in l2.ACCESSES], 1),
         "SM clock, MHz": number(clock_hz and clock_hz / 1e6),
         "power, W": number(use.mean_power_w),
     }

@@ -18,8 +18,9 @@ from linkgauge.orchestrator.analysis.counter_summary import (
     by_step,
     summarise_metrics,
 )
-from linkgauge.orchestrator.analysis.payload import LOOPBACK, Row
+from linkgauge.orchestrator.analysis.payload import LOOPBACK
 from linkgauge.orchestrator.store.reader import Run
+from linkgauge.orchestrator.store.schema import Row
 from linkgauge.orchestrator.units import counted, format_size
 from linkgauge.orchestrator.views.terminal import number, say, table
 from linkgauge.workers.counters.sampler import SOURCES
@@ -28,7 +29,6 @@ _STEPS_SHOWN = 6
 _L2_LINES_SHOWN = 12
 _METRICS_SHOWN = 40
 _SEE_ALL = "linkgauge show --counters has them all"
-_ACCESSES = ("read", "write")
 _SCALED_UNITS = ("B", "B/s", "Hz", "T/s")
 
 Labelled = tuple[str, StepCounters]
@@ -155,11 +155,11 @@ def _l2_cells(gpu: GpuUse, traffic: l2.L2Traffic) -> list[str]:
         rates = (f"{count.per_s * size_bytes / 1e9:.1f}" if count else "-" for count in counts)
         return " / ".join(rates) if any(counts) else ""
 
-    sectors = ([traffic.sectors(source, access) for access in _ACCESSES] for source in l2.SOURCES)
+    sectors = ([traffic.sectors(source, access) for access in l2.ACCESSES] for source in l2.SOURCES)
     return [
         gpu.device,
         *(pair(counts, l2.SECTOR_BYTES) for counts in sectors),
-        pair([traffic.dram_bytes(access) for access in _ACCESSES], 1),
+        pair([traffic.dram_bytes(access) for access in l2.ACCESSES], 1),
         "" if traffic.hit_percent is None else f"{traffic.hit_percent:.1f}%",
     ]
 

@@ -14,8 +14,10 @@ from rich.table import Table
 from linkgauge.orchestrator.analysis.counter_summary import CounterSummary
 from linkgauge.orchestrator.analysis.flags import FLAGS
 from linkgauge.orchestrator.analysis.settings import Setting, settings_of
+from linkgauge.orchestrator.plan.model import title_of
 from linkgauge.orchestrator.store.columns import among, coded, distinct
 from linkgauge.orchestrator.store.reader import Run
+from linkgauge.orchestrator.store.schema import Row
 from linkgauge.orchestrator.store.stored import StoredTest
 from linkgauge.orchestrator.units import counted, format_size
 from linkgauge.orchestrator.views import contention
@@ -25,7 +27,7 @@ from linkgauge.orchestrator.views.counters import (
     print_steps,
     summary_of,
 )
-from linkgauge.orchestrator.views.tables import Row, tables_of
+from linkgauge.orchestrator.views.tables import tables_of
 from linkgauge.orchestrator.views.tables.large import is_large_survey, large_tables
 from linkgauge.orchestrator.views.terminal import say
 
@@ -162,7 +164,7 @@ def _heading(rows: Sequence[Row]) -> str:
         "by " + "/".join(values("executor")),
         "over " + "/".join(values("path")) if values("path") else "",
     ]
-    title = f"{rows[0]['test']} {rows[0]['sweep']}".strip()
+    title = title_of(rows[0]["test"], rows[0]["sweep"])
     return f"{title}: {' '.join(filter(None, facts))}" if moved else title
 
 

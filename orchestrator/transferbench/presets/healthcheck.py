@@ -1,12 +1,12 @@
 """`healthcheck`: host links and an all-to-all, against the limits of the built-in plan."""
 
-import re
 from collections.abc import Mapping, Sequence
 from functools import partial
 from importlib.resources import files
 from itertools import permutations
 
 from linkgauge.orchestrator.errors import InputError
+from linkgauge.orchestrator.patterns.base import is_model
 from linkgauge.orchestrator.plan.loader import parse_plan
 from linkgauge.orchestrator.transferbench.language import Line
 from linkgauge.orchestrator.transferbench.measured import figure, total
@@ -73,9 +73,7 @@ def _limits(context: Context) -> dict[str, Limits]:
         if given := context.environment.given.get(name):
             return parse_number(given)
         own = (
-            getattr(entry, _KEYS[name])
-            for entry in expect.by_model
-            if re.search(rf"(?<!\w){re.escape(entry.model or '')}", model, re.IGNORECASE)
+            getattr(entry, _KEYS[name]) for entry in expect.by_model if is_model(entry.model, model)
         )
         return next(filter(None, own), None)
 

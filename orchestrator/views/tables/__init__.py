@@ -4,11 +4,9 @@ from collections.abc import Callable, Iterator, Sequence
 
 from rich.table import Table
 
+from linkgauge.orchestrator.store.schema import Row
 from linkgauge.orchestrator.views import contention
 from linkgauge.orchestrator.views.tables import counts, fabric, lists, matrices
-from linkgauge.orchestrator.views.tables.cells import Row
-
-__all__ = ["Row", "tables_of"]
 
 _VIEWS: dict[str, Callable[[Sequence[Row]], Iterator[Table | str]]] = {
     "all_to_all": matrices.matrices,

@@ -4,9 +4,8 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from linkgauge.orchestrator.store.schema import Row
 from linkgauge.orchestrator.views.terminal import number
-
-Row = dict[str, Any]
 
 MOST_MATRIX_DEVICES = 16
 MOST_LINES = 130

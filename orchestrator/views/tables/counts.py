@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterator, Sequence
 
 from rich.table import Table
 
+from linkgauge.orchestrator.store.schema import Row
 from linkgauge.orchestrator.units import counted
-from linkgauge.orchestrator.views.tables.cells import MOST_LINES, Row, cell, split
+from linkgauge.orchestrator.views.tables.cells import MOST_LINES, cell, split
 from linkgauge.orchestrator.views.terminal import table
 
 

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 
 from rich.table import Table
 
+from linkgauge.orchestrator.store.schema import Row
 from linkgauge.orchestrator.units import format_seconds
 from linkgauge.orchestrator.views.tables.cells import (
     MOST_MATRIX_DEVICES,
     SLOWEST_SHOWN,
-    Row,
     cell,
     hosts_of,
     unit,

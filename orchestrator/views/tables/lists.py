@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 
 from rich.table import Table
 
+from linkgauge.orchestrator.store.schema import Row
 from linkgauge.orchestrator.units import counted, format_seconds, format_size
 from linkgauge.orchestrator.views.tables.cells import (
     MOST_LINES,
     SLOWEST_SHOWN,
-    Row,
     cell,
     hosts_of,
     rate_sum,

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 
 from rich.table import Table
 
+from linkgauge.orchestrator.store.schema import Row
 from linkgauge.orchestrator.units import counted
 from linkgauge.orchestrator.views.tables.cells import (
     MOST_LINES,
     MOST_MATRIX_DEVICES,
-    Row,
     aggregate_rate,
     cell,
     in_order,
