@@ -6,7 +6,6 @@ import operator
 import os
 import signal
 import threading
-import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, fields
@@ -23,6 +22,7 @@ from linkgauge.orchestrator.dispatch.base import Dispatcher
 from linkgauge.orchestrator.dispatch.launcher import find_launcher
 from linkgauge.orchestrator.driver import loop
 from linkgauge.orchestrator.errors import InputError, LinkgaugeError, PlanError, Stopped
+from linkgauge.orchestrator.interrupts import STOP_SIGNALS, handler_that_sets
 from linkgauge.orchestrator.plan import objects
 from linkgauge.orchestrator.plan.loader import load_plan, parse_plan
 from linkgauge.orchestrator.store.reader import open_run
@@ -33,8 +33,6 @@ from linkgauge.orchestrator.views.progress import ProgressView
 from linkgauge.orchestrator.views.terminal import console
 
 _Path = str | os.PathLike[str]
-_PATIENCE_S = 5.0
-_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -263,20 +261,11 @@ def _interruptible() -> Iterator[threading.Event]:
     if threading.current_thread() is not threading.main_thread():
         yield interrupt
         return
-    first_s = 0.0
 
-    def on_interrupt(*_: object) -> None:
-        nonlocal first_s
-        if not interrupt.is_set():
-            first_s = time.monotonic()
-            interrupt.set()
-        elif time.monotonic() - first_s > _PATIENCE_S:
-            raise KeyboardInterrupt  # it is stuck in a library, and the user insists
-
-    before = {number: signal.getsignal(number) for number in _SIGNALS}
+    before = {number: signal.getsignal(number) for number in STOP_SIGNALS}
     try:
         if callable(before[signal.SIGINT]):
-            signal.signal(signal.SIGINT, on_interrupt)
+            signal.signal(signal.SIGINT, handler_that_sets(interrupt))
         yield interrupt
     finally:
         for number, handler in before.items():

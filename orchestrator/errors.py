@@ -10,6 +10,10 @@ _MOST_SHOWN = 400
 class LinkgaugeError(Exception):
     exit_code = 1
 
+    @property
+    def as_printed(self) -> str:
+        return str(self)
+
 
 class InputError(LinkgaugeError):
     """Something that the user gave is wrong, and nothing ran."""
@@ -21,6 +25,10 @@ class Stopped(LinkgaugeError):
     """A run ended early. Its finished steps are kept."""
 
     exit_code = 3
+
+    @property
+    def as_printed(self) -> str:
+        return f"Stopped: {self}."
 
 
 class Hopeless(Stopped):

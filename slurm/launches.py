@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from threading import Event
 
 from linkgauge.orchestrator.errors import InputError, Stopped
+from linkgauge.orchestrator.interrupts import INTERRUPTED
 from linkgauge.slurm.allocation import Allocation, end, fold, srun
 from linkgauge.slurm.settings import Settings
 
@@ -60,7 +61,7 @@ def _mpi_type() -> str:
         return chosen
     done = subprocess.run(_module("linkgauge.slurm.mpi_type"), capture_output=True, text=True)
     if done.returncode < 0:
-        raise Stopped("interrupted")
+        raise Stopped(INTERRUPTED)
     if done.returncode:
         raise InputError(done.stderr.strip())
     return done.stdout.strip()

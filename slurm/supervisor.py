@@ -12,14 +12,12 @@ from pathlib import Path
 from threading import Event
 
 from linkgauge.orchestrator.errors import InputError, LinkgaugeError, Stopped
+from linkgauge.orchestrator.interrupts import INTERRUPTED, STOP_SIGNALS
 from linkgauge.slurm.allocation import Allocation, fold, out_of_service
 from linkgauge.slurm.launches import LAUNCHES, Request
 from linkgauge.slurm.run_state import RunState, is_locked, read_state
 from linkgauge.slurm.settings import Settings, read_settings
 from linkgauge.slurm.watch import Ending, wait_for_lock, watch
-
-_INTERRUPTED = "interrupted"
-_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 
 
 def _say(text: str) -> None:
@@ -34,7 +32,7 @@ class Supervisor:
         self, dispatch: str, directory: Path, arguments: Sequence[str], settings: Settings
     ) -> None:
         self._stop = Event()
-        for number in _SIGNALS:
+        for number in STOP_SIGNALS:
             signal.signal(number, lambda *_: self._stop.set())
         self._launcher = LAUNCHES[dispatch]
         self._directory = directory
@@ -97,7 +95,7 @@ class Supervisor:
             return ending, launch.driver_node
 
     def _heed(self, state: RunState) -> None:
-        if state.stopped_because == _INTERRUPTED and state.status == "stopped":
+        if state.stopped_because == INTERRUPTED and state.status == "stopped":
             self._stop.set()  # scancel --signal reaches only the ranks
         if self._stop.is_set() or not state.may_resume:
             raise Stopped(f"a relaunch would not help: {state.stopped_because}")
@@ -106,7 +104,7 @@ class Supervisor:
         """Returns the nodes that have died since the last time."""
         answers = self._allocation.probe([*self._hosts], self._settings.probe_timeout_s, self._stop)
         if self._stop.is_set():
-            raise Stopped(_INTERRUPTED)
+            raise Stopped(INTERRUPTED)
         if silent := self._hosts.keys() - answers.keys():
             _say(f"No answer from {fold(silent)}.")
         self._bury(silent)
@@ -140,7 +138,7 @@ class Supervisor:
 
     def _requeue(self) -> None:
         job, most = self._allocation, self._settings.requeues
-        for number in _SIGNALS:  # a requeue sends SIGTERM, which scontrol has to survive too
+        for number in STOP_SIGNALS:  # a requeue sends SIGTERM, which scontrol has to survive too
             signal.signal(number, signal.SIG_IGN)
         if not most or job.is_cancelled():
             return
@@ -164,7 +162,7 @@ def main(arguments: Sequence[str]) -> int:
                 return Supervisor(dispatch, Path(output), [plan, *options], settings).run()
         raise InputError(__doc__)
     except LinkgaugeError as error:
-        _say(f"Stopped: {error}." if isinstance(error, Stopped) else str(error))
+        _say(error.as_printed)
         return error.exit_code
 
 

@@ -8,6 +8,7 @@ import click
 from linkgauge import __version__
 from linkgauge.orchestrator.cli import counters, measuring, reading
 from linkgauge.orchestrator.errors import LinkgaugeError, Stopped
+from linkgauge.orchestrator.interrupts import INTERRUPTED
 
 
 class _Commands(click.Group):
@@ -17,14 +18,12 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except KeyboardInterrupt:
-            error: LinkgaugeError = Stopped("interrupted")
+            error: LinkgaugeError = Stopped(INTERRUPTED)
         except LinkgaugeError as caught:
             error = caught
         from linkgauge.orchestrator.views.terminal import plain
 
-        click.echo(
-            plain(f"Stopped: {error}." if isinstance(error, Stopped) else str(error)), err=True
-        )
+        click.echo(plain(error.as_printed), err=True)
         sys.exit(error.exit_code)
 
 

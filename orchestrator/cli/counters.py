@@ -5,8 +5,7 @@ from pathlib import Path
 
 import click
 
-from linkgauge.orchestrator.cli.completion import complete_directory
-from linkgauge.orchestrator.cli.options import output_option
+from linkgauge.orchestrator.cli.options import directory_option, output_option
 
 
 def _parse_name(_: click.Context, __: click.Parameter, text: str | None) -> str | None:
@@ -39,15 +38,7 @@ def sample(
 
 @click.command("import")
 @click.argument("file", type=click.Path(path_type=Path))
-@click.option(
-    "-o",
-    "--output",
-    type=click.Path(path_type=Path),
-    required=True,
-    metavar="DIR",
-    shell_complete=complete_directory,
-    help="The run to add to. It is made if need be.",
-)
+@directory_option("The run to add to. It is made if need be.", required=True)
 @click.option("--host", callback=_parse_name, metavar="NAME", help="The host that was profiled.")
 @click.option("--device", callback=_parse_name, metavar="NAME", help="Its device, such as R0G0.")
 @click.option(

@@ -1,16 +1,14 @@
 """The commands that run a plan, or prepare for it."""
 
 import re
-import signal
 import sys
-import threading
-import time
 from pathlib import Path
 
 import click
 
-from linkgauge.orchestrator.cli.completion import complete_directory, complete_plan
+from linkgauge.orchestrator.cli.completion import complete_plan
 from linkgauge.orchestrator.cli.options import (
+    directory_option,
     gpus_option,
     letter_u_option,
     one_form,
@@ -21,8 +19,7 @@ from linkgauge.orchestrator.cli.options import (
     with_letter_u,
 )
 from linkgauge.orchestrator.errors import LinkgaugeError, Stopped
-
-_PATIENCE_S = 5.0
+from linkgauge.orchestrator.interrupts import catch_signals
 
 
 class _TakesNegativeNumbers(click.Command):
@@ -30,25 +27,6 @@ class _TakesNegativeNumbers(click.Command):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         return super().parse_args(ctx, [re.sub(r"^(?=-[\d>])", " ", word) for word in args])
-
-
-def _catch_signals() -> threading.Event:
-    """The driver stops at its next look at the event, so a signal never cuts a write short."""
-    interrupt = threading.Event()
-    first_s = 0.0
-
-    def on_signal(number: int, _: object) -> None:
-        nonlocal first_s
-        if not interrupt.is_set():
-            first_s = time.monotonic()
-            interrupt.set()
-        elif number == signal.SIGINT and time.monotonic() - first_s > _PATIENCE_S:
-            raise KeyboardInterrupt  # it is stuck in a library, and the user insists
-
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
-            signal.signal(number, on_signal)
-    return interrupt
 
 
 @click.command()
@@ -79,7 +57,7 @@ def run(
 
     if resume and output is None:
         raise click.UsageError("--resume needs the run's directory: give -o DIR.")
-    interrupt = _catch_signals()
+    interrupt = catch_signals()
     dispatcher = open_dispatcher(dispatch)
     if dispatcher is None:
         return
@@ -206,14 +184,7 @@ def submit(
 @click.argument("arguments", metavar="[FILE|PRESET [BYTES [ARGS]]]", nargs=-1)
 @gpus_option
 @letter_u_option
-@click.option(
-    "-o",
-    "--output",
-    type=click.Path(path_type=Path),
-    metavar="DIR",
-    shell_complete=complete_directory,
-    help="Also keep the run, as Parquet with counters.",
-)
+@directory_option("Also keep the run, as Parquet with counters.")
 def tb(
     arguments: tuple[str, ...],
     gpus: tuple[int, ...] | None,
@@ -224,7 +195,7 @@ def tb(
 
     With no argument, list the presets, the variables and this machine's devices.
     """
-    interrupt = _catch_signals()
+    interrupt = catch_signals()
     from linkgauge.orchestrator import commands
     from linkgauge.orchestrator.transferbench.session import Request
 

@@ -70,14 +70,29 @@ ranks_option = click.option(
 )
 
 
-output_option = click.option(
-    "-o",
-    "--output",
-    type=click.Path(path_type=Path),
-    metavar="DIR",
-    shell_complete=complete_directory,
-    help="The run directory. By default a new one in runs/.",
-)
+def directory_option(help_text: str, required: bool = False) -> Callable[[F], F]:
+    return click.option(
+        "-o",
+        "--output",
+        type=click.Path(path_type=Path),
+        required=required,
+        metavar="DIR",
+        shell_complete=complete_directory,
+        help=help_text,
+    )
+
+
+def file_option(default_name: str) -> Callable[[F], F]:
+    return click.option(
+        "-o",
+        "--output",
+        type=click.Path(path_type=Path, dir_okay=False),
+        metavar="FILE",
+        help=f"By default DIR/{default_name}.",
+    )
+
+
+output_option = directory_option("The run directory. By default a new one in runs/.")
 
 
 def run_argument(name: str, metavar: str) -> Callable[[F], F]:

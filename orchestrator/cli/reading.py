@@ -6,10 +6,7 @@ from pathlib import Path
 
 import click
 
-from linkgauge.orchestrator.cli.options import (
-    one_form,
-    run_argument,
-)
+from linkgauge.orchestrator.cli.options import file_option, one_form, run_argument
 
 
 def _parse_tolerance(_: click.Context, __: click.Parameter, text: str) -> float:
@@ -63,13 +60,7 @@ def compare(old: Path, new: Path, tolerance: float, across_hosts: bool, json: bo
 
 @click.command()
 @run_argument("directory", "DIR")
-@click.option(
-    "-o",
-    "--output",
-    type=click.Path(path_type=Path, dir_okay=False),
-    metavar="FILE",
-    help="By default DIR/report.html.",
-)
+@file_option("report.html")
 def report(directory: Path, output: Path | None) -> None:
     """Write the run in DIR as one HTML file that opens offline."""
     from linkgauge.orchestrator import commands
@@ -79,13 +70,7 @@ def report(directory: Path, output: Path | None) -> None:
 
 @click.command()
 @run_argument("directory", "DIR")
-@click.option(
-    "-o",
-    "--output",
-    type=click.Path(path_type=Path, dir_okay=False),
-    metavar="FILE",
-    help="By default DIR/trace.pftrace.",
-)
+@file_option("trace.pftrace")
 def trace(directory: Path, output: Path | None) -> None:
     """Write the steps, ops and counters of the run in DIR as a Perfetto trace."""
     from linkgauge.orchestrator import commands

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 
 from linkgauge.orchestrator.dispatch.launcher import Launcher
 from linkgauge.orchestrator.errors import InputError, Stopped
+from linkgauge.orchestrator.interrupts import STOP_SIGNALS
 from linkgauge.workers.agent import Agent
 from linkgauge.workers.inner import InnerWorker
 from linkgauge.workers.inventory import MpiSupport
@@ -53,7 +54,7 @@ def join_world(launcher: Launcher | None) -> "MpiDispatcher | None":
         _serve(_Mailbox(world))
     except BaseException:  # the other ranks would wait for this one for ever
         traceback.print_exc()
-        world.Abort(3)
+        world.Abort(Stopped.exit_code)
     return None
 
 
@@ -127,7 +128,7 @@ class _Mailbox:
 
 def _serve(mailbox: _Mailbox) -> None:
     # The launcher passes a signal to every rank. The driver's rank decides, and says goodbye.
-    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2):
+    for number in STOP_SIGNALS:
         signal.signal(number, lambda *_: None)
     agent = Agent()
     mailbox.send(0, hello := _HELLO + socket.gethostname().encode())
@@ -151,7 +152,7 @@ def _serve(mailbox: _Mailbox) -> None:
     if InnerWorker.abandoned:
         # Exiting would free memory that MPI_Finalize then writes to. Rank 0 ends the job.
         time.sleep(2 * _GOODBYE_TIMEOUT_S)
-        mailbox.world.Abort(3)
+        mailbox.world.Abort(Stopped.exit_code)
 
 
 class MpiDispatcher:

@@ -7,6 +7,7 @@ from typing import Any
 
 from linkgauge.orchestrator.dispatch.base import Dispatcher
 from linkgauge.orchestrator.errors import Stopped
+from linkgauge.orchestrator.interrupts import INTERRUPTED
 from linkgauge.workers.messages import Failure, Request
 from linkgauge.workers.wire import decode, encode, encode_fields
 
@@ -82,4 +83,4 @@ class Agents:
 
     def check_interrupt(self) -> None:
         if self._interrupt.is_set():
-            raise Stopped("interrupted")
+            raise Stopped(INTERRUPTED)
