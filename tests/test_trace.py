@@ -97,6 +97,13 @@ def test_a_long_series_survives_being_written_in_pieces(tmp_path):
     assert dict(found["/a/R0G0/gpu_power (W)"]) == watts
 
 
+@pytest.mark.parametrize("name", ["manifest.json", "counters/part-000000.parquet"])
+def test_a_trace_never_takes_the_place_of_the_runs_data(tmp_path, name):
+    run = store(tmp_path, counters=samples("gpu_power", {0: 1}))
+    with pytest.raises(InputError, match="a run's own data"):
+        write_trace(run, run.directory / name)
+
+
 @pytest.mark.parametrize("cause", ["pip install", "nothing with a time", "cannot be read"])
 def test_a_failure_names_its_cause_and_keeps_the_old_file(tmp_path, monkeypatch, cause):
     run = store(tmp_path / "run", counters=samples("gpu_power", {None: 1}), kind="import")

@@ -1,0 +1,30 @@
+"""Files that are made from a run, such as its trace."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from linkgauge.orchestrator.errors import InputError
+from linkgauge.orchestrator.store.reader import Run
+from linkgauge.orchestrator.store.schema import MANIFEST
+
+
+@contextmanager
+def derived_file(run: Run, path: Path, kind: str) -> Iterator[BinaryIO]:
+    """`path` gets all that is written, or stays as it was. `kind` is as in "an .html file"."""
+    if path.resolve() == (run.directory / MANIFEST).resolve() or path.suffix == ".parquet":
+        raise InputError(f"{path} is a name for a run's own data. Give -o {kind}.")
+    temporary = path.parent / f".linkgauge-{os.urandom(4).hex()}.writing"
+    try:
+        with temporary.open("xb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror or error}.") from None
+    finally:
+        with suppress(OSError):
+            temporary.unlink()
