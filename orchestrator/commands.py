@@ -33,7 +33,7 @@ from linkgauge.orchestrator.views import verdict as verdict_view
 from linkgauge.orchestrator.views.doctor import print_doctor
 from linkgauge.orchestrator.views.progress import ProgressView
 from linkgauge.orchestrator.views.summary import print_summary
-from linkgauge.orchestrator.views.terminal import console, plain, say
+from linkgauge.orchestrator.views.terminal import console, plain, say, warn
 
 if TYPE_CHECKING:
     from linkgauge.orchestrator.transferbench.session import Request
@@ -152,10 +152,8 @@ def show(directory: Path, form: str) -> None:
         export.write_csv(opened, sys.stdout)
     elif form == "json":
         export.write_json(opened, sys.stdout)
-    elif form == "counters":
-        print_summary(opened, console(), counters=True)
     else:
-        print_summary(opened, console())
+        print_summary(opened, console(), counters=form == "counters")
 
 
 def trace(directory: Path, path: Path | None) -> None:
@@ -195,8 +193,8 @@ def schema() -> None:
 def doctor() -> None:
     with _local_agents() as agents:
         cluster = discover(agents, 1, None)
-        warn = ProgressView(console(stderr=True)).warn
-        samplers = Samplers(agents, cluster, Clock(agents, cluster), Counters(), warn)
+        complain = partial(warn, console(stderr=True))
+        samplers = Samplers(agents, cluster, Clock(agents, cluster), Counters(), complain)
     print_doctor(cluster, samplers.sources.get(cluster.ranks[0].host), console())
 
 
@@ -213,7 +211,7 @@ def tb(request: "Request", interrupt: threading.Event) -> int:
 
 def _warn(warnings: Sequence[str]) -> None:
     for text in warnings:
-        ProgressView(console(stderr=True)).warn(text)
+        warn(console(stderr=True), text)
 
 
 @contextmanager

@@ -71,9 +71,14 @@ class PlanError(InputError):
         return cls([Mistake(place, message)])
 
 
+def nearest(word: str, known: Iterable[str]) -> str | None:
+    close = difflib.get_close_matches(word[:_MOST_SHOWN].lower(), list(known), n=1)
+    return close[0] if close else None
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known word, or else all of them."""
     choices = list(known)
-    if close := difflib.get_close_matches(word[:_MOST_SHOWN].lower(), choices, n=1):
-        return f'Did you mean "{close[0]}"?'
+    if (close := nearest(word, choices)) is not None:
+        return f'Did you mean "{close}"?'
     return f"Choose from {', '.join(choices)}."

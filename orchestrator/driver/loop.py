@@ -33,8 +33,6 @@ from linkgauge.orchestrator.store.resuming import (
 from linkgauge.orchestrator.store.schema import MANIFEST
 from linkgauge.orchestrator.store.writer import RunWriter, check_free
 
-__all__ = ["Listener", "Options", "run"]
-
 
 @dataclass(frozen=True)
 class Options:

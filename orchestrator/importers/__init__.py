@@ -50,9 +50,7 @@ def read_export(
         name = os.fsencode(path.name).decode(errors="replace")
         origin = Origin(name, source, export.rounding, tuple(export.warnings))
         return pa.table(columns, schema=SCHEMAS["counters"]), origin
-    if (at := export.text.find("==ERROR==")) >= 0:
-        said = export.text[at : at + 300].splitlines()[0]
-        raise export.error_at(at, f'Nsight Compute failed, and left no table: "{said}"')
+    ncu.refuse_if_failed(export)
     raise export.error_at(0, f"this is not a known export. {_KNOWN}")
 
 

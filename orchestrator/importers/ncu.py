@@ -31,6 +31,7 @@ _METRICS = {
     "nvlrx__bytes.sum": "task_nvlink_rx_bytes",
     "nvltx__bytes.sum": "task_nvlink_tx_bytes",
 }
+_ERROR = "==ERROR=="
 _NOISE = r"==[A-Z]+=="
 _NOT_A_METRIC = re.compile(r"|id|context|stream|device|cc|id:.*|.* .*")
 _INSTANCES = re.compile(r"(?<=\d) [({].*[)}]$")
@@ -79,13 +80,20 @@ def read(export: Export) -> list[Reading] | None:
     sections = defaultdict(set)
     for entry in entries:
         sections[entry.name].add(entry.section)
-    if "==ERROR==" in export.text:
+    if _ERROR in export.text:
         export.warnings.append("Nsight Compute reported an error, so launches may be missing.")
     pending = {}
     for entry in entries:
         item = _pending(entry, links[entry.launch], len(sections[entry.name]) > 1)
         pending[item.reading, item.cell.text] = item  # a metric may come under two names
     return resolve(export, list(pending.values()))
+
+
+def refuse_if_failed(export: Export) -> None:
+    """For a file in which no importer found a table."""
+    if (at := export.text.find(_ERROR)) >= 0:
+        said = export.text[at : at + 300].splitlines()[0]
+        raise export.error_at(at, f'Nsight Compute failed, and left no table: "{said}"')
 
 
 def _pending(entry: _Entry, link: str, needs_section: bool) -> Pending:

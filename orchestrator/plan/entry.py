@@ -7,7 +7,7 @@ from typing import Any, TypeVar, get_args
 
 from pydantic import ValidationError
 
-from linkgauge.orchestrator.errors import Mistake, suggest
+from linkgauge.orchestrator.errors import Mistake, nearest, suggest
 from linkgauge.orchestrator.patterns import ALIASES, PATTERNS
 from linkgauge.orchestrator.patterns.base import Params, Traffic
 from linkgauge.orchestrator.plan import limits, sweep
@@ -47,7 +47,8 @@ def sweeps(
     assert isinstance(entry.value, dict)
     if "pattern" not in entry.value:
         for key in islice(entry.value, limits.MAX_MISTAKES):
-            if "Did" in (hint := suggest(key, ["pattern"])):
+            if nearest(key, ["pattern"]):
+                hint = suggest(key, ["pattern"])
                 mistakes.append(Mistake(entry.value[key].key_place, f'unknown key "{key}". {hint}'))
                 return
         mistakes.append(

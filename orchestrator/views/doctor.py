@@ -9,7 +9,7 @@ from rich.console import Console
 from linkgauge.orchestrator import roster
 from linkgauge.orchestrator.cluster import Cluster, Rank
 from linkgauge.orchestrator.units import counted, format_size
-from linkgauge.orchestrator.views.terminal import say, table
+from linkgauge.orchestrator.views.terminal import say, table, warn
 from linkgauge.workers.counters.catalogue import GROUPS, METRICS
 from linkgauge.workers.inventory import Gpu
 from linkgauge.workers.messages import Sampling
@@ -47,7 +47,7 @@ def print_doctor(cluster: Cluster, sampling: Sampling | None, out: Console) -> N
     elif not inventory.gpu_problem:
         say(out, "No NVIDIA or AMD GPU was found, so plans run on CPU threads and host memory.")
     for warning in roster.warnings(cluster):
-        say(out, f"warning: {warning}", "yellow")
+        warn(out, warning)
     out.print()
     out.print(table(["interface", "address"], inventory.interfaces.items(), left=(0, 1)))
     out.print()

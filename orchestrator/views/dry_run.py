@@ -9,7 +9,7 @@ from linkgauge.orchestrator import roster
 from linkgauge.orchestrator.planner.outline import Outline
 from linkgauge.orchestrator.planner.steps import plan_steps
 from linkgauge.orchestrator.units import counted, format_seconds, format_size
-from linkgauge.orchestrator.views.terminal import describe_cluster, say, table
+from linkgauge.orchestrator.views.terminal import describe_cluster, say, table, warn
 
 _REASONS_SHOWN = 3
 
@@ -60,7 +60,7 @@ def print_outline(outline: Outline, out: Console) -> None:
         for reason, count in item.skipped.most_common(_REASONS_SHOWN):
             say(out, f"{item.test.title} would skip {counted(count, 'op')}: {reason}", "yellow")
     for warning in roster.warnings(outline.cluster):
-        say(out, f"warning: {warning}", "yellow")
+        warn(out, warning)
     say(
         out,
         f"{counted(outline.steps, 'step')} and {counted(outline.ops, 'op')}, with at most "

@@ -12,7 +12,7 @@ from linkgauge.orchestrator.analysis.results import StepRows
 from linkgauge.orchestrator.planner.outline import Outline
 from linkgauge.orchestrator.planner.steps import PlannedStep
 from linkgauge.orchestrator.units import counted
-from linkgauge.orchestrator.views.terminal import describe_cluster, plain, say
+from linkgauge.orchestrator.views.terminal import describe_cluster, plain, say, warn
 
 _LOG_EVERY_S = 10.0
 _LOG_NEW_TEST_EVERY_S = 0.2
@@ -56,7 +56,7 @@ class ProgressView:
         self.started = False
 
     def warn(self, text: str) -> None:
-        say(self._out, f"warning: {text}", "yellow")
+        warn(self._out, text)
 
     def run_started(self, outline: Outline, dispatcher: str, directory: Path, done: int) -> None:
         self.started = True

@@ -29,7 +29,7 @@ from linkgauge.orchestrator.views.counters import (
 )
 from linkgauge.orchestrator.views.tables import tables_of
 from linkgauge.orchestrator.views.tables.large import is_large_survey, large_tables
-from linkgauge.orchestrator.views.terminal import say
+from linkgauge.orchestrator.views.terminal import say, warn
 
 _REASONS_SHOWN = 5
 _STEPS_READ = 8
@@ -128,7 +128,7 @@ def _print_flags(test: StoredTest, out: Console) -> Counter[str]:
 
 def _print_warnings(run: Run, out: Console) -> None:
     for warning in run.manifest["warnings"]:
-        say(out, f"warning: {warning}", "yellow")
+        warn(out, warning)
 
 
 def _closing_line(run: Run) -> str:

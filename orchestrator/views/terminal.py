@@ -40,6 +40,10 @@ def say(out: Console, text: str, style: str = "") -> None:
     out.print(Text(plain(text), style=style), soft_wrap=True)
 
 
+def warn(out: Console, text: str) -> None:
+    say(out, f"warning: {text}", "yellow")
+
+
 def table(
     headers: Sequence[str], rows: Iterable[Sequence[str]], left: Sequence[int] = (0,)
 ) -> Table:
