@@ -28,6 +28,8 @@ os.environ |= {
 
 @cache
 def lacks(marker):
+    if marker == "chromium":
+        return not shutil.which("chromium")
     if marker == "gpu":
         probe = "import cupy; assert cupy.cuda.runtime.getDeviceCount()"
         found = subprocess.run([sys.executable, "-c", probe], capture_output=True, check=False)
@@ -42,7 +44,7 @@ def lacks(marker):
 
 
 def pytest_runtest_setup(item):
-    for marker in ("gpu", "hipcc", "mpi", "ray", "slurm"):
+    for marker in ("chromium", "gpu", "hipcc", "mpi", "ray", "slurm"):
         if item.get_closest_marker(marker) and lacks(marker):
             if marker != "gpu" and os.environ.get("CI"):
                 pytest.fail(f"CI must have {marker}")
