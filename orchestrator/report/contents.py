@@ -62,7 +62,7 @@ def page_of(run: Run) -> Page:
 def _facts(run: Run, hosts: int, gpus: int) -> Iterator[str]:
     started = datetime.fromisoformat(run.manifest["started"])
     yield f"{started:%Y-%m-%d %H:%M} UTC"
-    ended = datetime.fromisoformat(run.manifest.get("ended", run.manifest["started"]))
+    ended = datetime.fromisoformat(run.manifest.get("ended") or run.manifest["started"])
     if ended > started and "resumed" not in run.manifest:
         yield format_seconds((ended - started).total_seconds())
     counts = {"host": hosts, "GPU": gpus, "test": len(run.tests), "op": run.statuses.total()}

@@ -2,16 +2,15 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 from linkgauge.orchestrator.check.findings import host_list
 from linkgauge.orchestrator.report.page import Block, Folded, Table, Text
 from linkgauge.orchestrator.report.transcript import bounded
 from linkgauge.orchestrator.store.manifest import Manifest
+from linkgauge.orchestrator.store.schema import Row
 from linkgauge.orchestrator.units import format_size
 
-Row = Mapping[str, Any]
 _MOST_GPUS_LISTED = 128
 
 

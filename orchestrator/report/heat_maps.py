@@ -8,7 +8,7 @@ from matplotlib.axis import Axis, XAxis
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import LinearSegmentedColormap, LogNorm, Normalize, to_rgba
 from matplotlib.lines import Line2D
-from matplotlib.markers import CARETRIGHT, CARETUP
+from matplotlib.markers import MarkerStyle, MarkerStyle
 from matplotlib.patches import Rectangle
 from numpy.typing import NDArray
 
@@ -73,7 +73,7 @@ def _heat_map(matrix: Matrix) -> Plot:
         label=str(quantity),
         aspect=min(35, 8 + 2 * rows),
     )
-    scale.outline.set_visible(False)  # type: ignore[operator]
+    scale.ax.spines["outline"].set_visible(False)
     if isinstance(norm, LogNorm):
         canvas.plain_log_ticks(scale.ax.yaxis, most / least)
     is_merged = matrix.ops.values.size > np.count_nonzero(np.isfinite(values) | (states > 0))
@@ -129,7 +129,7 @@ def _name_ticks(axis: Axis, side: Side) -> None:
         axes, edge = axis.axes, [0] * len(side.suspects)
         points = (side.suspects, edge) if is_across else (edge, side.suspects)
         transform = axes.get_xaxis_transform() if is_across else axes.get_yaxis_transform()
-        marker = CARETUP if is_across else CARETRIGHT
+        marker = MarkerStyle(CARETUP if is_across else CARETRIGHT)
         line = Line2D(*points, ls="", marker=marker, ms=7, color=VERMILION, transform=transform)
         axes.add_artist(line).set_clip_on(False)
 

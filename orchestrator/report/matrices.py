@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from linkgauge.orchestrator.check.findings import Finding
+from linkgauge.orchestrator.check.findings import LINK_BOTH_WAYS, Finding
 from linkgauge.orchestrator.report.measurements import FAULTS, Ops, Places, device_order
 from linkgauge.orchestrator.store.columns import among, distinct
 
@@ -127,7 +127,7 @@ def _slow_links(findings: Sequence[Finding]) -> Iterator[tuple[str, str]]:
     for finding in findings:
         if finding.kind in ("link", "limit") and finding.devices[1:]:
             yield finding.devices[0], finding.devices[1]
-            if "the link between" in finding.message:
+            if LINK_BOTH_WAYS in finding.message:
                 yield finding.devices[1], finding.devices[0]
 
 

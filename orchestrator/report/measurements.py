@@ -10,7 +10,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from linkgauge.orchestrator.plan.model import title_of
 from linkgauge.orchestrator.store.columns import among, coded, distinct, numbers_of
+from linkgauge.orchestrator.store.schema import Row
 from linkgauge.orchestrator.store.stored import StoredTest
 
 _COLUMNS = (
@@ -48,7 +50,7 @@ QUANTITIES = {
 class Places:
     """The run's hosts and devices, in the order of their ranks."""
 
-    def __init__(self, devices: Iterable[Mapping[str, Any]]) -> None:
+    def __init__(self, devices: Iterable[Row]) -> None:
         self.host_of = {row["device"]: row["host"] for row in devices}
         self._ranks: dict[str, list[int]] = {}
         for device in sorted(self.host_of, key=device_order):
@@ -87,7 +89,7 @@ class Ops:
 
     @property
     def title(self) -> str:
-        return f"{self.name} {self.sweep}".strip()
+        return title_of(self.name, self.sweep)
 
     @property
     def quantity(self) -> Quantity:

@@ -9,6 +9,7 @@ import numpy as np
 from linkgauge.orchestrator.analysis.counter_summary import CounterSummary
 from linkgauge.orchestrator.analysis.settings import Setting, settings_of
 from linkgauge.orchestrator.check.findings import Finding
+from linkgauge.orchestrator.plan.model import title_of
 from linkgauge.orchestrator.report.curves import Point, curves, points_of
 from linkgauge.orchestrator.report.heat_maps import heat_maps
 from linkgauge.orchestrator.report.latency import tails
@@ -57,8 +58,7 @@ class Results:
         self._places, self._findings, self._summary = places, findings, summary
         self._tests = run.manifest["plan"]["tests"]
         self.titles = {
-            index: f"{test['name']} {test['sweep']}".strip()
-            for index, test in enumerate(self._tests)
+            index: title_of(test["name"], test["sweep"]) for index, test in enumerate(self._tests)
         }
         self.links, self.curves, self.latency = Gallery(), Gallery(), Gallery()
         self.settings: list[Setting] = []
@@ -76,7 +76,7 @@ class Results:
             run.tests, key=lambda t: is_study[t.index] or self.titles[t.index] not in named
         ):
             self._add(test, is_study[test.index])
-        self.stages.sort(key=lambda stage: stage.windows[:1])
+        self.stages.sort(key=lambda stage: list(stage.windows[:1]))
         for (name, op), points in self._points.items():
             for draw in curves(name, op, points):
                 (self.latency if op in ("pingpong", "chase") else self.curves).add(draw)
