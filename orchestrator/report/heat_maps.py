@@ -8,7 +8,7 @@ from matplotlib.axis import Axis, XAxis
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import LinearSegmentedColormap, LogNorm, Normalize, to_rgba
 from matplotlib.lines import Line2D
-from matplotlib.markers import MarkerStyle, MarkerStyle
+from matplotlib.markers import CARETRIGHT, CARETUP, MarkerStyle
 from matplotlib.patches import Rectangle
 from numpy.typing import NDArray
 
