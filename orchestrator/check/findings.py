@@ -19,6 +19,9 @@ Kind = Literal[
     "left_out",
 ]
 
+LINK_BOTH_WAYS = "the link between"
+"""In a message. No field tells such a link from one that is slow one way."""
+
 SHARE_TO_CONVICT = 0.75
 """Of the ops of a host or a GPU, that must be slow or have failed for it to be blamed."""
 

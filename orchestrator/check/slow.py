@@ -7,7 +7,14 @@ import numpy as np
 
 from linkgauge.orchestrator.check.baselines import Comparison, comparisons
 from linkgauge.orchestrator.check.blame import Boundary, Culprit, Hub, blame
-from linkgauge.orchestrator.check.findings import Finding, Kind, Verdict, host_list, in_order
+from linkgauge.orchestrator.check.findings import (
+    LINK_BOTH_WAYS,
+    Finding,
+    Kind,
+    Verdict,
+    host_list,
+    in_order,
+)
 from linkgauge.orchestrator.check.links import Link, Links
 from linkgauge.orchestrator.units import counted
 
@@ -99,7 +106,7 @@ def name_of(culprit: Culprit) -> str:
         return f"{link.src.device} of {link.src.host}"
     src, dst = (link.src, link.dst) if link.crosses else (link.src.device, link.dst.device)
     is_both = len({item.src for item in culprit.links}) > 1
-    name = f"the link between {src} and {dst}" if is_both else f"the link from {src} to {dst}"
+    name = f"{LINK_BOTH_WAYS} {src} and {dst}" if is_both else f"the link from {src} to {dst}"
     return name if link.crosses else f"{name} on {link.src.host}"
 
 
