@@ -1,6 +1,6 @@
 """Findings about ops that gave no number, and about hosts that a run went on without."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -53,14 +53,24 @@ def check_statuses(title: str, test: StoredTest, verdict: Verdict) -> None:
         verdict.notes.append(f"{title}: every op of {host_list(idle)} was skipped.")
 
 
-def check_left_out(entries: Iterable[Row], verdict: Verdict) -> None:
+def check_left_out(entries: Sequence[Row], known: Iterable[str], verdict: Verdict) -> None:
+    """A driver that is cut off sees all the others fail, so most of a cluster is never blamed."""
+    failed = {entry["host"] for entry in entries if entry["is_at_fault"]}
+    total = len(failed.union(known))
+    is_shared = total > 1 and 2 * len(failed) > total
     for entry in entries:
         hosts = (entry["host"],)
         message = f"{entry['reason'].rstrip('.')}."
         if entry["is_at_fault"]:
-            verdict.findings.append(Finding("left_out", message, None, hosts, hosts))
+            bad_hosts = () if is_shared else hosts
+            verdict.findings.append(Finding("left_out", message, None, hosts, bad_hosts))
         else:
             verdict.notes.append(message)
+    if is_shared:
+        verdict.notes.append(
+            f"{len(failed)} of {total} hosts failed, so the fault may be in what they share, and "
+            "none is blamed."
+        )
 
 
 def _read(test: StoredTest) -> _Ops:

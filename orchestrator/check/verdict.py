@@ -30,7 +30,7 @@ def check(run: Run) -> Verdict:
         check_limits(title, test["params"], stored, by_device, verdict)
         check_models(title, test["pattern"], test["params"], stored, by_device, verdict)
         check_statuses(title, stored, verdict)
-    check_left_out(run.manifest.get("left_out", ()), verdict)
+    check_left_out(run.manifest.get("left_out", ()), run.manifest["hosts"], verdict)
     wanted = [(test["params"]["expect"] or {}).get("gpus_per_host") or 0 for test in tests]
     if not run.has_only_counters:
         hardware.check_gpu_counts(devices, max(wanted), verdict)
