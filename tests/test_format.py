@@ -44,6 +44,9 @@ def test_every_command_opens_it_and_changes_nothing(cli, tmp_path):
     cli("compare", "old", FORMAT_1).expect(0)
     cli("trace", "old").expect(0)
     cli("report", "old").expect(0)
-    assert "NVIDIA H100" in (tmp_path / "old" / "report.html").read_text()
+    page = (tmp_path / "old" / "report.html").read_text()
+    assert [
+        text for text in ("NVIDIA H100", "1.17 (0.52-2.66)", "1.15 of 1.28") if text not in page
+    ] == []
     for file in (path for path in FORMAT_1.rglob("*") if path.is_file()):
         assert (tmp_path / "old" / file.relative_to(FORMAT_1)).read_bytes() == file.read_bytes()

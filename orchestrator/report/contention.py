@@ -23,9 +23,11 @@ def contention_plots(settings: Sequence[Setting]) -> Iterator[Plot | Text]:
 
 def slowdowns(settings: Sequence[Setting]) -> Plot:
     figure = canvas.new_figure(1.25 + 0.32 * len(settings))
-    left, right = figure.subplots(1, 2, sharey=True, squeeze=False)[0]
-    _bars(left, [setting.gemm for setting in settings], canvas.BLUE)
-    _bars(right, [setting.traffic for setting in settings], canvas.ORANGE)
+    left, right = figure.subplots(1, 2, sharex=True, sharey=True, squeeze=False)[0]
+    ends = _bars(left, [setting.gemm for setting in settings], canvas.BLUE)
+    ends += _bars(right, [setting.traffic for setting in settings], canvas.ORANGE)
+    span = max(max(ends) - min(ends), 0.2)
+    left.set_xlim(min(ends) - 0.03 * span, min(ends) + 1.62 * span)
     left.set_xlabel("GEMM's time beside traffic / alone")
     right.set_xlabel("traffic's time beside the GEMM / alone")
     _name_lines(left, settings)
@@ -36,11 +38,12 @@ def slowdowns(settings: Sequence[Setting]) -> Plot:
     return canvas.plot(figure, "Slowdown of a GEMM and of traffic when they run together", caption)
 
 
-def _bars(axes: Axes, found: Sequence[Slowdown | None], colour: str) -> None:
+def _bars(axes: Axes, found: Sequence[Slowdown | None], colour: str) -> list[float]:
+    """Returns the values that the axis must take in."""
     ends = [1.0]
     for line, slowdown in enumerate(found):
         if slowdown is None:
-            axes.text(1, line, "  not measured", va="center", color=canvas.GREY)
+            axes.annotate("not measured", (1, line), (6, -3), textcoords="offset points")
             continue
         own = [end for end in (slowdown.low, slowdown.mean, slowdown.high) if end is not None]
         axes.barh(line, slowdown.mean - 1, 0.62, left=1, color=colour)
@@ -49,8 +52,11 @@ def _bars(axes: Axes, found: Sequence[Slowdown | None], colour: str) -> None:
         place = (max(1, *own), line)
         axes.annotate(str(slowdown), place, (6, 0), textcoords="offset points", va="center")
         ends += own
-    span = max(max(ends) - min(ends), 0.2)
-    axes.set_xlim(min(ends) - 0.03 * span, min(ends) + 1.62 * span)
+    _stand_on_one(axes)
+    return ends
+
+
+def _stand_on_one(axes: Axes) -> None:
     axes.axvline(1, color=canvas.GREY, linewidth=1)
     axes.spines["left"].set_visible(False)
     axes.tick_params(axis="y", length=0)
@@ -70,9 +76,7 @@ def _speedups(settings: Sequence[Setting]) -> Plot:
         axes.annotate(text, place, (8, 0), textcoords="offset points", va="center")
     least, most = min(1, *reached), max(1.2, *reached, *ideal)
     axes.set_xlim(least - 0.02 * (most - least), most + 0.18 * (most - least))
-    axes.axvline(1, color=canvas.GREY, linewidth=1)
-    axes.spines["left"].set_visible(False)
-    axes.tick_params(axis="y", length=0)
+    _stand_on_one(axes)
     axes.set_xlabel("time one after the other / time together")
     _name_lines(axes, settings)
     figure.legend(loc="outside lower center", ncols=2)
