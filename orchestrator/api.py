@@ -25,8 +25,8 @@ from linkgauge.orchestrator.errors import InputError, LinkgaugeError, PlanError,
 from linkgauge.orchestrator.interrupts import STOP_SIGNALS, handler_that_sets
 from linkgauge.orchestrator.plan import objects
 from linkgauge.orchestrator.plan.loader import load_plan, parse_plan
+from linkgauge.orchestrator.store.names import MANIFEST
 from linkgauge.orchestrator.store.reader import open_run
-from linkgauge.orchestrator.store.schema import MANIFEST
 from linkgauge.orchestrator.store.writer import default_directory
 from linkgauge.orchestrator.units import counted
 from linkgauge.orchestrator.views.progress import ProgressView

@@ -25,8 +25,8 @@ from linkgauge.orchestrator.errors import InputError, Stopped
 from linkgauge.orchestrator.plan.loader import load_plan
 from linkgauge.orchestrator.plan.model import Counters
 from linkgauge.orchestrator.planner.outline import outline
+from linkgauge.orchestrator.store.names import MANIFEST
 from linkgauge.orchestrator.store.reader import Run, open_run
-from linkgauge.orchestrator.store.schema import MANIFEST
 from linkgauge.orchestrator.store.writer import check_free, default_directory
 from linkgauge.orchestrator.views import dry_run, export
 from linkgauge.orchestrator.views import verdict as verdict_view

@@ -6,6 +6,8 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from linkgauge.orchestrator.store.names import HEARTBEAT, MANIFEST
+
 
 @dataclass(frozen=True)
 class RunState:
@@ -26,7 +28,7 @@ class RunState:
 def read_state(directory: Path) -> RunState:
     """A manifest that cannot be read counts as none: it is for the driver to say what is wrong."""
     try:
-        with (directory / "manifest.json").open("rb") as file:
+        with (directory / MANIFEST).open("rb") as file:
             manifest, written_ns = json.load(file), os.fstat(file.fileno()).st_mtime_ns
         names = {host: entry["slurm_name"] or host for host, entry in manifest["hosts"].items()}
         if len(set(names.values())) < len(names):  # some launchers hand one node's name to all
@@ -52,7 +54,8 @@ def read_state(directory: Path) -> RunState:
 def last_heartbeat_ns(directory: Path) -> int | None:
     """On another host's clock, so only a change in it means anything."""
     try:
-        with (directory / ".alive").open("rb") as file:  # NFS may answer a mere stat from its cache
+        # NFS may answer a mere stat from its cache.
+        with (directory / HEARTBEAT).open("rb") as file:
             return os.fstat(file.fileno()).st_mtime_ns
     except OSError:
         return None

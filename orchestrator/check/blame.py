@@ -8,9 +8,10 @@ from typing import Literal
 import numpy as np
 
 from linkgauge.orchestrator.check.baselines import Comparison, grouped
-from linkgauge.orchestrator.check.findings import SHARE_TO_CONVICT, in_order
+from linkgauge.orchestrator.check.findings import SHARE_TO_CONVICT
 from linkgauge.orchestrator.check.links import LATENCY, End, Link, Links, positions_by
 from linkgauge.orchestrator.components import components
+from linkgauge.orchestrator.hosts import in_order
 from linkgauge.orchestrator.store.columns import Indices, Mask
 
 Direction = Literal["send", "receive"] | None

@@ -1,10 +1,9 @@
 """What a check concludes."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
-from ClusterShell.NodeSet import NodeSet, NodeSetException
+from linkgauge.orchestrator.hosts import in_order
 
 Kind = Literal[
     "link",
@@ -60,17 +59,3 @@ class Verdict:
     def bad_hosts(self) -> list[str]:
         hosts = {host for finding in self.findings for host in finding.bad_hosts}
         return in_order(hosts)
-
-
-def in_order(hosts: Iterable[str]) -> list[str]:
-    """node2 before node10."""
-    return sorted(set(hosts), key=lambda host: (len(host), host))
-
-
-def host_list(hosts: Iterable[str]) -> str:
-    """Folded, as in node[3,7-9]."""
-    names = in_order(hosts)
-    try:
-        return str(NodeSet.fromlist(names))
-    except NodeSetException:
-        return ",".join(names)

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Sequence
 
 from linkgauge.orchestrator.analysis.counter_summary import NewErrors
 from linkgauge.orchestrator.check.baselines import LEAST_HOSTS
-from linkgauge.orchestrator.check.findings import Finding, Verdict, host_list
+from linkgauge.orchestrator.check.findings import Finding, Verdict
+from linkgauge.orchestrator.hosts import host_list
 from linkgauge.orchestrator.store.schema import Row
 from linkgauge.orchestrator.units import counted
 

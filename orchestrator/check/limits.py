@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from linkgauge.orchestrator.check.baselines import Comparison, with_retests
 from linkgauge.orchestrator.check.blame import blame
-from linkgauge.orchestrator.check.findings import Finding, Verdict, host_list, in_order
+from linkgauge.orchestrator.check.findings import Finding, Verdict
 from linkgauge.orchestrator.check.gather import COLUMNS, links_of
 from linkgauge.orchestrator.check.links import (
     BANDWIDTH,
@@ -20,6 +20,7 @@ from linkgauge.orchestrator.check.links import (
     Quantity,
 )
 from linkgauge.orchestrator.check.slow import faulty_hosts
+from linkgauge.orchestrator.hosts import host_list, in_order
 from linkgauge.orchestrator.store.columns import among
 from linkgauge.orchestrator.store.schema import Row
 from linkgauge.orchestrator.store.stored import StoredTest

@@ -7,15 +7,9 @@ import numpy as np
 
 from linkgauge.orchestrator.check.baselines import Comparison, comparisons
 from linkgauge.orchestrator.check.blame import Boundary, Culprit, Hub, blame
-from linkgauge.orchestrator.check.findings import (
-    LINK_BOTH_WAYS,
-    Finding,
-    Kind,
-    Verdict,
-    host_list,
-    in_order,
-)
+from linkgauge.orchestrator.check.findings import LINK_BOTH_WAYS, Finding, Kind, Verdict
 from linkgauge.orchestrator.check.links import Link, Links
+from linkgauge.orchestrator.hosts import host_list, in_order
 from linkgauge.orchestrator.units import counted
 
 _MOST_LINK_FINDINGS = 20

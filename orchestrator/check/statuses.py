@@ -6,19 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from linkgauge.orchestrator.check.findings import (
-    SHARE_TO_CONVICT,
-    Finding,
-    Verdict,
-    host_list,
-    in_order,
-)
+from linkgauge.orchestrator.check.findings import SHARE_TO_CONVICT, Finding, Verdict
+from linkgauge.orchestrator.hosts import host_list, in_order
 from linkgauge.orchestrator.store.columns import Mask, among, coded
-from linkgauge.orchestrator.store.schema import Row
+from linkgauge.orchestrator.store.schema import FAULTS, Row
 from linkgauge.orchestrator.store.stored import StoredTest
 from linkgauge.orchestrator.units import counted
-
-_FAULTS = ("corrupt", "failed", "timeout")
 
 
 @dataclass(frozen=True)
@@ -38,7 +31,7 @@ def check_statuses(title: str, test: StoredTest, verdict: Verdict) -> None:
     if all(among(table["status"], "ok").all() for table in test.tables("status")):
         return
     ops = _read(test)
-    for status in _FAULTS:
+    for status in FAULTS:
         if count := int((bad := ops.has_status[status]).sum()):
             (first,) = test.rows(np.flatnonzero(bad)[:1])
             message = f"{title}: {counted(count, 'op')} ended as {status}: {first['reason']}."
@@ -75,7 +68,7 @@ def check_left_out(entries: Sequence[Row], known: Iterable[str], verdict: Verdic
 
 def _read(test: StoredTest) -> _Ops:
     hosts: dict[str, int] = {}
-    statuses = ("ok", "skipped", *_FAULTS)
+    statuses = ("ok", "skipped", *FAULTS)
     pieces = []
     for table in test.tables("src_host", "dst_host", "op", "condition", "status"):
         ends = (

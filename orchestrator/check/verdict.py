@@ -4,13 +4,14 @@ from linkgauge.orchestrator.analysis.counter_summary import ERROR_METRICS, new_e
 from linkgauge.orchestrator.analysis.series import split_series
 from linkgauge.orchestrator.check import hardware
 from linkgauge.orchestrator.check.baselines import LEAST_HOSTS
-from linkgauge.orchestrator.check.findings import Finding, Verdict, host_list
+from linkgauge.orchestrator.check.findings import Finding, Verdict
 from linkgauge.orchestrator.check.gather import COLUMNS, links_of
 from linkgauge.orchestrator.check.limits import check_limits
 from linkgauge.orchestrator.check.links import by_end
 from linkgauge.orchestrator.check.models import check_models
 from linkgauge.orchestrator.check.slow import check_slowness
 from linkgauge.orchestrator.check.statuses import check_left_out, check_statuses
+from linkgauge.orchestrator.hosts import host_list
 from linkgauge.orchestrator.plan.model import title_of
 from linkgauge.orchestrator.store.reader import Run
 from linkgauge.orchestrator.units import counted

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from linkgauge.orchestrator.check.findings import host_list
 from linkgauge.orchestrator.compare import significance
 from linkgauge.orchestrator.compare.differences import Difference, differences
 from linkgauge.orchestrator.compare.groups import MOST_EXAMPLES, Group, Side, by_host
@@ -14,6 +13,7 @@ from linkgauge.orchestrator.compare.measurements import measure
 from linkgauge.orchestrator.compare.ops import LATENCY, METRICS, SLOWDOWN, read_ops
 from linkgauge.orchestrator.compare.places import pair_places
 from linkgauge.orchestrator.compare.statuses import compare_statuses
+from linkgauge.orchestrator.hosts import host_list
 from linkgauge.orchestrator.store.columns import Indices, Mask
 from linkgauge.orchestrator.store.reader import Run
 

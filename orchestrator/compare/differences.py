@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from linkgauge.orchestrator.check.findings import host_list
 from linkgauge.orchestrator.compare.places import Place, Places, is_gpu
+from linkgauge.orchestrator.hosts import host_list
 from linkgauge.orchestrator.store.reader import Run
 
 _Change = tuple[str, str, str | None, str | None]

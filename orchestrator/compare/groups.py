@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from linkgauge.orchestrator.check.findings import host_list
 from linkgauge.orchestrator.compare.ops import Ops
 from linkgauge.orchestrator.compare.places import Places
+from linkgauge.orchestrator.hosts import host_list
 from linkgauge.orchestrator.patterns.notation import WRITTEN_DEVICE
 from linkgauge.orchestrator.plan.model import title_of
 from linkgauge.orchestrator.store.columns import Indices, Mask

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from linkgauge.orchestrator import roster
-from linkgauge.orchestrator.check.findings import host_list
 from linkgauge.orchestrator.cluster import Cluster
 from linkgauge.orchestrator.dispatch.base import Dispatcher
 from linkgauge.orchestrator.driver import resuming
@@ -16,21 +15,21 @@ from linkgauge.orchestrator.driver.health import Health
 from linkgauge.orchestrator.driver.session import Listener, Session
 from linkgauge.orchestrator.driver.startup import Arrivals, Crew, Seat, arrive, seat_all
 from linkgauge.orchestrator.errors import Hopeless, InputError, Stopped
+from linkgauge.orchestrator.hosts import host_list
 from linkgauge.orchestrator.plan.model import Plan
 from linkgauge.orchestrator.planner.outline import outline
 from linkgauge.orchestrator.store import manifest
 from linkgauge.orchestrator.store.devices import device_rows
 from linkgauge.orchestrator.store.files import LockedDirectory
+from linkgauge.orchestrator.store.names import MANIFEST, ROSTER
 from linkgauge.orchestrator.store.reader import Run, open_run
 from linkgauge.orchestrator.store.resuming import (
-    ROSTER,
     Progress,
     clear_stillborn,
     pack_roster,
     progress_of,
     read_roster,
 )
-from linkgauge.orchestrator.store.schema import MANIFEST
 from linkgauge.orchestrator.store.writer import RunWriter, check_free
 
 

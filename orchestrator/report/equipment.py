@@ -4,7 +4,7 @@ import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from linkgauge.orchestrator.check.findings import host_list
+from linkgauge.orchestrator.hosts import host_list
 from linkgauge.orchestrator.report.page import Block, Folded, Table, Text
 from linkgauge.orchestrator.report.transcript import bounded
 from linkgauge.orchestrator.store.manifest import Manifest

@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from linkgauge.orchestrator.check.findings import LINK_BOTH_WAYS, Finding
-from linkgauge.orchestrator.report.measurements import FAULTS, Ops, Places, device_order
+from linkgauge.orchestrator.report.measurements import Ops, Places, device_order
 from linkgauge.orchestrator.store.columns import among, distinct
+from linkgauge.orchestrator.store.schema import FAULTS
 
 _MOST_DEVICES = 32
 _MOST_LINKS = 132

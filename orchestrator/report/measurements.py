@@ -20,7 +20,6 @@ _COLUMNS = (
     *("src_host", "src_device", "dst_host", "dst_device", "size_bytes", "blocks", "threads"),
     *("seconds", "p99_seconds", "gb_per_s", "tflop_per_s", "start_ns", "end_ns"),
 )
-FAULTS = ("failed", "corrupt", "timeout")
 
 
 @dataclass(frozen=True)

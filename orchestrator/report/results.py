@@ -14,12 +14,13 @@ from linkgauge.orchestrator.report.curves import Point, curves, points_of
 from linkgauge.orchestrator.report.heat_maps import heat_maps
 from linkgauge.orchestrator.report.latency import tails
 from linkgauge.orchestrator.report.matrices import matrix_of
-from linkgauge.orchestrator.report.measurements import FAULTS, Ops, Places, ops_of, read_test
+from linkgauge.orchestrator.report.measurements import Ops, Places, ops_of, read_test
 from linkgauge.orchestrator.report.page import Block, Folded, Plot, Text
 from linkgauge.orchestrator.report.timelines import Stage, stage_of
 from linkgauge.orchestrator.report.transcript import Transcript, blocks_of
 from linkgauge.orchestrator.store.columns import among
 from linkgauge.orchestrator.store.reader import Run
+from linkgauge.orchestrator.store.schema import FAULTS
 from linkgauge.orchestrator.store.stored import StoredTest
 from linkgauge.orchestrator.units import counted
 from linkgauge.orchestrator.views import contention, counters

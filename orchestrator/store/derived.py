@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import BinaryIO
 
 from linkgauge.orchestrator.errors import InputError
+from linkgauge.orchestrator.store.names import MANIFEST
 from linkgauge.orchestrator.store.reader import Run
-from linkgauge.orchestrator.store.schema import MANIFEST
 
 
 @contextmanager

@@ -15,9 +15,8 @@ import pyarrow.parquet as pq
 
 from linkgauge.orchestrator.errors import Hopeless, InputError
 from linkgauge.orchestrator.store.manifest import Manifest
-from linkgauge.orchestrator.store.schema import MANIFEST
+from linkgauge.orchestrator.store.names import HEARTBEAT, MANIFEST
 
-HEARTBEAT = ".alive"
 _HEARTBEAT_S = 2.0
 
 

@@ -13,8 +13,9 @@ import pyarrow.parquet as pq
 from linkgauge.orchestrator.errors import InputError, Stopped
 from linkgauge.orchestrator.store.files import LockedDirectory, unusable
 from linkgauge.orchestrator.store.manifest import Manifest, describe_without_plan, now
+from linkgauge.orchestrator.store.names import MANIFEST
 from linkgauge.orchestrator.store.reader import open_run
-from linkgauge.orchestrator.store.schema import MANIFEST, SCHEMAS
+from linkgauge.orchestrator.store.schema import SCHEMAS
 from linkgauge.orchestrator.store.writer import check_free
 
 _ENTRY = b"linkgauge.import"

@@ -17,7 +17,8 @@ import pyarrow.parquet as pq
 from linkgauge.orchestrator.errors import InputError
 from linkgauge.orchestrator.store.columns import with_later_columns
 from linkgauge.orchestrator.store.manifest import Manifest
-from linkgauge.orchestrator.store.schema import FORMAT_VERSION, MANIFEST, SCHEMAS
+from linkgauge.orchestrator.store.names import MANIFEST
+from linkgauge.orchestrator.store.schema import FORMAT_VERSION, SCHEMAS
 from linkgauge.orchestrator.store.stored import Piece, StoredTest
 
 

@@ -15,13 +15,11 @@ import pyarrow.parquet as pq
 from linkgauge.orchestrator.cluster import Cluster, Rank
 from linkgauge.orchestrator.errors import InputError
 from linkgauge.orchestrator.store.files import LockedDirectory
+from linkgauge.orchestrator.store.names import MANIFEST, ROSTER
 from linkgauge.orchestrator.store.reader import Run
-from linkgauge.orchestrator.store.schema import MANIFEST, SCHEMAS
+from linkgauge.orchestrator.store.schema import SCHEMAS
 from linkgauge.workers.inventory import MpiSupport
 from linkgauge.workers.wire import decode, encode
-
-ROSTER = ".roster"
-"""What the ranks found at first. Only the version that wrote it reads it, and only to resume."""
 
 
 @dataclass(frozen=True)

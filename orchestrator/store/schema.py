@@ -12,7 +12,8 @@ Row = Mapping[str, Any]
 """Of any dataset, by column."""
 
 FORMAT_VERSION = 1
-MANIFEST = "manifest.json"
+FAULTS = ("corrupt", "failed", "timeout")
+"""The values of `status` other than `ok` and `skipped`."""
 WAS_LEFT_OUT = " was left out: "
 """In a `reason`, between a node and the cause. No column tells such a skip from others."""
 

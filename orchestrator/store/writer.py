@@ -16,8 +16,9 @@ from linkgauge.orchestrator.analysis.rows import Rows, table_of
 from linkgauge.orchestrator.errors import Hopeless, InputError
 from linkgauge.orchestrator.store.files import LockedDirectory, unusable
 from linkgauge.orchestrator.store.manifest import Manifest, now
+from linkgauge.orchestrator.store.names import MANIFEST
 from linkgauge.orchestrator.store.resuming import clear_unfinished
-from linkgauge.orchestrator.store.schema import MANIFEST, SCHEMAS
+from linkgauge.orchestrator.store.schema import SCHEMAS
 
 # A crash loses at most a tenth of the run so far, and a long run still makes few files.
 _FLUSH_SHARE = 0.1
