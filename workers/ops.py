@@ -392,7 +392,3 @@ class Task:
 
     ops: tuple[RoutedOp, ...]
     schedule: Schedule
-
-    @property
-    def uses_mpi(self) -> bool:
-        return any(routed.path == "mpi" for routed in self.ops)

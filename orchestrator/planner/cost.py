@@ -19,7 +19,8 @@ from linkgauge.workers.ops import (
 # deadlines; no result depends on them.
 _GPU_BYTES_PER_S = {"local": 1e12, "peer": 2e11, "ipc": 2e11}
 _GPU_HOST_BYTES_PER_S = 3e10
-_NETWORK_BYTES_PER_S = {"nccl": 1e10, "mpi": 2e9, "tcp": 1e9}
+_NETWORK_BYTES_PER_S = {"nccl": 1e10, "mpi": 2e9}
+_OTHER_NETWORK_BYTES_PER_S = 1e9
 _NETWORK_LATENCY_S = 5e-5
 _NCCL_SETUP_S = 1.0
 _BLOCK_BYTES_PER_S = 4e10
@@ -107,7 +108,8 @@ def _iteration_s(routed: RoutedOp) -> float:
     if isinstance(op, Chase):
         return op.loads * _LOAD_S
     if routed.path in TRANSPORTS or not isinstance(op, Transfer):
-        return op.size_bytes / _NETWORK_BYTES_PER_S[routed.path] + _NETWORK_LATENCY_S
+        rate = _NETWORK_BYTES_PER_S.get(routed.path, _OTHER_NETWORK_BYTES_PER_S)
+        return op.size_bytes / rate + _NETWORK_LATENCY_S
     rate = _THREAD_BYTES_PER_S
     if op.device.is_gpu:
         rate = _GPU_BYTES_PER_S.get(routed.path, _GPU_HOST_BYTES_PER_S)

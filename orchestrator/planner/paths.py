@@ -54,7 +54,8 @@ def _route(op: Op, cluster: Cluster) -> tuple[Op, Path]:
     if isinstance(op, Transfer) and not op.network.transport and _on_one_host(op, cluster):
         return op, _within_a_node(op, cluster)
     transport = op.network.transport or _default_transport(op, cluster)
-    _CHECKS[transport](op, cluster)
+    if check := _CHECKS.get(transport):
+        check(op, cluster)
     if transport == "tcp" and not op.network.interface and _on_one_host(op, cluster):
         op = replace(op, network=replace(op.network, interface="lo"))  # so nothing else can connect
     executor: Executor = "kernel" if transport == "nccl" else "cpu"

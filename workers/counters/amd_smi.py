@@ -48,7 +48,7 @@ def _binding() -> Any:
     except ImportError as error:
         raise Unavailable(
             f"AMD SMI's binding does not load ({error}): install ROCm's amd-smi-lib and set "
-            "ROCM_PATH, or pip install 'linkgauge[amd]'"
+            'ROCM_PATH, or pip install ".[amd]"'
         ) from error
     except (KeyError, OSError) as error:
         raise Unavailable(

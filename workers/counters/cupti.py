@@ -122,9 +122,7 @@ class Monitor:
         threading.Thread(target=self._keep_decoding, daemon=True).start()
 
     def take(self) -> Sequence[SampleBlock]:
-        time.sleep(
-            3 * _INTERVAL_NS / 1e9
-        )  # until the work that has just ended is in a whole sample
+        time.sleep(3 * _INTERVAL_NS / 1e9)  # until the last work is in a whole sample
         with self._lock:
             self._decode()
             series = tuple(Series(name, self._device) for name in self._pass.spellings)
