@@ -175,6 +175,8 @@ def run(
     if gpus is not None and (isinstance(gpus, str) or not isinstance(gpus, Iterable)):
         raise InputError(f"gpus is {gpus!r}. Give a list, such as [0, 1], or [] for none.")
     chosen = None if gpus is None else tuple(_whole(gpu, "a GPU's number", 0) for gpu in gpus)
+    if settings is not None and not isinstance(settings, Mapping):
+        raise InputError(f'settings is {settings!r}. Give a dict, such as {{"size": "1MiB"}}.')
     text = objects.as_yaml(plan, "plan") if isinstance(plan, Mapping) else None
     changes = [
         f"{key}={objects.as_yaml(value, f'settings[{key!r}]')}"

@@ -46,6 +46,7 @@ def test_every_dispatcher_gives_the_same_rows(run_plan, start_plan, other):
     run = command.finish().expect(0)
     assert command.processes() == []
     assert (local.manifest["dispatcher"], run.manifest["dispatcher"]) == ("local", other)
+    assert "CUDA_DEVICE_MAX_CONNECTIONS" not in run.manifest["environment"]
     assert len(run.rows()) == 36 + 12 + 6 + 4 * (4 + 12) + 12 + 6 + 5
     assert without_measurements(run) == without_measurements(local)
     assert run.stdout.count("Results are in") == 1

@@ -113,4 +113,5 @@ def test_if_most_nodes_fail_the_run_stops_and_says_so(tmp_path, hangs, message):
     with pytest.raises(Hopeless, match=message):
         go(tmp_path, 7, hangs)
     assert open_run(tmp_path).manifest["may_resume"] is False
-    assert check(open_run(tmp_path)).bad_hosts == []
+    verdict = check(open_run(tmp_path))
+    assert (verdict.bad_hosts, verdict.findings[-1].kind) == ([], "unfinished")

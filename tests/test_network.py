@@ -5,7 +5,7 @@ import signal
 import socket
 import statistics
 import threading
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import numpy as np
 import psutil
@@ -150,9 +150,8 @@ def test_nothing_listens_while_a_step_is_timed(start_plan):
     command = start_plan(plan)
 
     def states():
-        return [
-            link.status for process in command.processes() for link in process.net_connections()
-        ]
+        with suppress(psutil.NoSuchProcess):  # a counter source that finds no hardware ends
+            return [link.status for each in command.processes() for link in each.net_connections()]
 
     command.wait_for(lambda: states() == ["ESTABLISHED"] * 4)
     os.killpg(command.process.pid, signal.SIGINT)

@@ -150,10 +150,16 @@ def test_failures_skips_nodes_left_out_and_an_early_stop_are_told(tmp_path):
     run, _ = simulate(
         tmp_path, "survey, pointer_chase", hosts(3), lambda *_: 25, lambda op: op.src.rank == 1
     )
-    gone = {"host": "node9", "slurm_name": None, "reason": "it hung", "is_at_fault": True}
+    gone = {
+        "host": "node9",
+        "slurm_name": None,
+        "ranks": [],
+        "reason": "it hung",
+        "is_at_fault": True,
+    }
     ending = {"status": "stopped", "stopped_because": "the disk is full", "left_out": [gone]}
     report = Report(replace(run, manifest=run.manifest | ending))
-    assert "Unfinished: the disk is full." in report.text["verdict"]
+    assert "not judged: the disk is full." in report.text["verdict"]
     assert re.search(
         r"corrupt\|survey.*wrong data.*skipped\|pointer_chase", report.text["problems"]
     )

@@ -89,7 +89,7 @@ def test_on_fewer_nodes_the_ops_of_the_absent_are_skipped_and_the_dead_are_bad(t
     assert {row["reason"] for row in rows} == {
         None,
         "node1 was left out: it was found dead",
-        "node5 was left out: it is absent in the resumed run",
+        "node5 was left out: on resuming, node5 is absent",
     }
     assert check(run).bad_hosts == ["node1", "node9"]
 

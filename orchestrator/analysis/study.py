@@ -33,7 +33,9 @@ def conclude(steps: Sequence[tuple[PlannedStep, Sequence[DraftRow]]], cluster: C
         if row["condition"] == "concurrent":
             baseline = alone.get((_op(row), row["repeat"]))
             if "not_overlapped" in row["flags"]:
-                row["reason"] = "no slowdown, because the background did not run beside it"
+                row["reason"] = (
+                    "no slowdown, because the background did not run beside it throughout"
+                )
             elif baseline and baseline["mean_seconds"] and row["mean_seconds"]:
                 row["slowdown"] = row["mean_seconds"] / baseline["mean_seconds"]
                 by_op.setdefault(_op(row), []).append(row)

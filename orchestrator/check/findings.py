@@ -16,6 +16,7 @@ Kind = Literal[
     "missing_gpu",
     "failed",
     "left_out",
+    "unfinished",
 ]
 
 LINK_BOTH_WAYS = "the link between"

@@ -1,6 +1,6 @@
 """Findings about ops that gave no number, and about hosts that a run went on without."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -46,17 +46,18 @@ def check_statuses(title: str, test: StoredTest, verdict: Verdict) -> None:
         verdict.notes.append(f"{title}: every op of {host_list(idle)} was skipped.")
 
 
-def check_left_out(entries: Sequence[Row], known: Iterable[str], verdict: Verdict) -> None:
+def check_left_out(entries: Sequence[Row], devices: Sequence[Row], verdict: Verdict) -> None:
     """A driver that is cut off sees all the others fail, so most of a cluster is never blamed."""
     failed = {entry["host"] for entry in entries if entry["is_at_fault"]}
-    total = len(failed.union(known))
+    total = len(failed.union(row["host"] for row in devices))
     is_shared = total > 1 and 2 * len(failed) > total
     for entry in entries:
         hosts = (entry["host"],)
         message = f"{entry['reason'].rstrip('.')}."
         if entry["is_at_fault"]:
             bad_hosts = () if is_shared else hosts
-            verdict.findings.append(Finding("left_out", message, None, hosts, bad_hosts))
+            own = tuple(row["device"] for row in devices if row["rank"] in entry["ranks"])
+            verdict.findings.append(Finding("left_out", message, None, hosts, bad_hosts, own))
         else:
             verdict.notes.append(message)
     if is_shared:

@@ -31,7 +31,7 @@ def check(run: Run) -> Verdict:
         check_limits(title, test["params"], stored, by_device, verdict)
         check_models(title, test["pattern"], test["params"], stored, by_device, verdict)
         check_statuses(title, stored, verdict)
-    check_left_out(run.manifest.get("left_out", ()), run.manifest["hosts"], verdict)
+    check_left_out(run.manifest.get("left_out", ()), devices, verdict)
     wanted = [(test["params"]["expect"] or {}).get("gpus_per_host") or 0 for test in tests]
     if not run.has_only_counters:
         hardware.check_gpu_counts(devices, max(wanted), verdict)
@@ -48,7 +48,7 @@ def _say_what_is_unknown(run: Run, verdict: Verdict) -> None:
         verdict.notes.append("The run has counters and no ops, so no speed is judged.")
     elif "ok" not in run.statuses:
         verdict.findings.append(Finding("failed", "nothing was measured."))
-    elif not verdict.compared:
+    elif not verdict.compared and not _has_only_studies(run):
         verdict.notes.append(
             "There is too little data to tell whether anything is slow. That takes a survey of "
             f"{LEAST_HOSTS} hosts or more, one test on as many like hosts, an all_to_all or p2p of "
@@ -57,7 +57,13 @@ def _say_what_is_unknown(run: Run, verdict: Verdict) -> None:
     if skipped := run.statuses["skipped"]:
         verdict.notes.append(f"{counted(skipped, 'op')} did not run; linkgauge show says why.")
     if run.manifest["status"] != "complete":
-        verdict.notes.append("The run did not finish, so its later steps are not judged.")
+        why = run.manifest.get("stopped_because", "it is still running, or was killed")
+        message = f"the run is unfinished, so its later steps are not judged: {why.rstrip('.')}."
+        verdict.findings.append(Finding("unfinished", message))
+
+
+def _has_only_studies(run: Run) -> bool:
+    return all(test["pattern"] == "gemm_interference" for test in run.manifest["plan"]["tests"])
 
 
 def _slurm_names(run: Run) -> dict[str, str]:

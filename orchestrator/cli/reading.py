@@ -13,7 +13,7 @@ def _parse_tolerance(_: click.Context, __: click.Parameter, text: str) -> float:
     """A bare 0.05 could be a share or a percentage, so the sign is required."""
     match = re.fullmatch(r"(\d{1,2}(?:\.\d*)?|\.\d+) *%|0", text.strip(), re.ASCII)
     if not match:
-        raise click.BadParameter(f"{text!a} is not a percentage below 100, such as 5% or 0.5%.")
+        raise click.BadParameter(f"{text!a} is not a percentage below 100 with its sign, as in 5%.")
     return float(match[1] or 0) / 100
 
 

@@ -74,9 +74,14 @@ def _slots(devices: list[Row], by_address: bool) -> Iterator[tuple[Row, str, obj
     """Ranks that share a NUMA node, and a GPU that stands for two, are told apart by order."""
     seen: Counter[str] = Counter()
     gpus = 0
+    nodes = Counter(_numa_node(row) for row in devices if not is_gpu(row))
     for row in devices:
-        name = f"G{gpus}" if is_gpu(row) else row["device"][row["device"].find("C") :]
+        name = f"G{gpus}" if is_gpu(row) else _numa_node(row)
         gpus += is_gpu(row)
         slot = (by_address and row["pci_address"]) or name
         seen[slot] += 1
-        yield row, name, (slot, seen[slot])
+        yield row, row["device"] if nodes[name] > 1 else name, (slot, seen[slot])
+
+
+def _numa_node(device: Row) -> str:
+    return "C" + str(device["device"]).partition("C")[2]

@@ -140,7 +140,7 @@ def _leave_out_absent(
         if found and (absent or host in dict(arrivals.broken)):
             health.leave_out(host, absent, found[0], is_at_fault=True)
         elif absent:
-            why = "it has fewer ranks or devices than before" if host in present else "it is absent"
-            health.leave_out(host, absent, f"{why} in the resumed run", is_at_fault=False)
+            why = "has fewer ranks or devices than before" if host in present else "is absent"
+            health.leave_out(host, absent, f"on resuming, {host} {why}", is_at_fault=False)
     for host, cause in causes.items():
         health.leave_out(host, [], cause, is_at_fault=True)

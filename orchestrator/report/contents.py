@@ -81,13 +81,10 @@ def _banner(run: Run, verdict: Verdict) -> Banner:
         headline = f"No fault among {counted(verdict.compared, 'measurement')}"
     else:
         headline = "Counters only" if run.has_only_counters else "No op failed"
-    if not (is_complete := run.manifest["status"] == "complete"):
-        why = run.manifest.get("stopped_because", "it is still running, or was killed")
-        headline, notes = f"{headline}; the run is unfinished", [f"Unfinished: {why}.", *notes]
     exclude = shlex.quote(verdict.exclude) if verdict.exclude else ""
     if not verdict.ok:
         return Banner("bad", headline, findings, notes, exclude)
-    return Banner("good" if verdict.compared and is_complete else "unsure", headline, (), notes, "")
+    return Banner("good" if verdict.compared else "unsure", headline, (), notes, "")
 
 
 def _contention(results: Results) -> Iterator[Block]:

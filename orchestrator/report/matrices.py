@@ -108,7 +108,7 @@ def _between_devices(ops: Ops, places: Places, findings: Sequence[Finding]) -> M
             for position, name in enumerate(names)
             for finding in _blamed(findings, unless)
             if places.host_of.get(name) in finding.bad_hosts
-            and (name in finding.devices or finding.kind in ("host", "direction", "left_out"))
+            and (name in finding.devices or finding.kind in ("host", "direction"))
         ]
         shown = [f"{places.host_of.get(n, '')} {n}" for n in names] if places.hosts[1:] else names
         return Side(title, shown, _positions(ops, column, names), sorted({*suspects})), names

@@ -15,6 +15,7 @@ from linkgauge.orchestrator.plan.model import Plan
 from linkgauge.orchestrator.planner.outline import Outline
 from linkgauge.orchestrator.store.redaction import redact_values
 from linkgauge.orchestrator.store.schema import FORMAT_VERSION
+from linkgauge.workers.environment import GPU_DEFAULTS
 
 Manifest = dict[str, Any]
 
@@ -54,6 +55,8 @@ def _surroundings() -> Manifest:
         name: value
         for name, value in sorted(os.environ.items())
         if _RECORDED.match(name) and not _SECRET.search(name)
+        # Under MPI a worker shares this process, and has set these.
+        if GPU_DEFAULTS.get(name) != value and name != "CUPY_CACHE_DIR"
     }
     if "job_name" in slurm:
         slurm |= redact_values({"job_name": slurm["job_name"]}, os.environ)

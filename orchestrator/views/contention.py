@@ -120,7 +120,8 @@ def print_choices(settings: Sequence[Setting], out: Console) -> None:
     for choice in contested:
         if ranking := choice.by_finish:
             (seconds, best), *others = ranking
-            text = f"Finishes both jobs soonest: {best.title}, in {format_seconds(seconds)}."
+            among = f", of the {len(ranking)} like it" if contested[1:] else ""
+            text = f"Finishes both jobs soonest{among}: {best.title}, in {format_seconds(seconds)}."
             if close := [other.title for later, other in others if later <= _AS_SOON * seconds]:
                 text += f" Within 2% of it: {'; '.join(close)}."
             say(out, text)
