@@ -27,13 +27,13 @@ tests:
   - {pattern: transfers, transfers: [C0->C0->C0, R3C0->R1C0->R2C0]}
 """
 TINY = "tests: [{pattern: a2a, size: 4KiB}]"
-MEASURED = re.compile(r"run_id|seconds|_per_s|slowdown|overlap|_ns|flags|reason")
+MEASURED = re.compile(r"run_id|seconds|_per_s|slowdown|overlap|_ns|flags|reason|speedup|ideal")
 
 
 def without_measurements(run):
-    return [
-        {key: value for key, value in row.items() if not MEASURED.search(key)} for row in run.rows()
-    ]
+    rows = [{key: row[key] for key in row if not MEASURED.search(key)} for row in run.rows()]
+    # Under a background, only the iterations that it covers are counted.
+    return [row | {"iterations": None} if row["condition"] == "concurrent" else row for row in rows]
 
 
 @pytest.mark.parametrize(

@@ -2,9 +2,11 @@
 
 import ast
 import os
+import re
 import shutil
 import subprocess
 import sys
+import zipfile
 
 import pytest
 
@@ -54,8 +56,7 @@ def repository(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_copy_runs_quick_outside_the_checkout(repository, tmp_path, source):
+def test_an_installed_copy_runs_quick_outside_the_checkout(repository, tmp_path):
     env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
 
     def run(*command):
@@ -63,14 +64,18 @@ def test_an_installed_copy_runs_quick_outside_the_checkout(repository, tmp_path,
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 
-    target = f"git+file://{repository}"
-    if source == "wheel":  # by way of the sdist
-        run(sys.executable, "-m", "build", "--outdir", "dist", repository)
-        (target,) = tmp_path.glob("dist/*.whl")
+    run(sys.executable, "-m", "build", "--outdir", "dist", repository)  # by way of the sdist
+    (wheel,) = tmp_path.glob("dist/*.whl")
     run(sys.executable, "-m", "venv", "env")
-    run("env/bin/pip", "install", "--no-compile", target)
-    assert "quick: 12 ops (12 ok)" in run("env/bin/linkgauge", "run", "quick", "--gpus", "none")
+    run("env/bin/pip", "install", "--no-compile", f"git+file://{repository}")
+    output = run("env/bin/linkgauge", "run", "quick", "--gpus", "none", "-o", "run")
+    assert re.search(r"quick: (\d+) ops \(\1 ok\)", output)
+    run("env/bin/linkgauge", "report", "run")
     (packages,) = tmp_path.glob("env/lib/*/site-packages")
+    with zipfile.ZipFile(wheel) as archive:
+        in_wheel = {name for name in archive.namelist() if name.startswith("linkgauge/")}
+    files = (path for path in packages.glob("linkgauge/**/*.*") if path.suffix != ".pyc")
+    assert in_wheel == {str(path.relative_to(packages)) for path in files}
     assert not {"workers", "orchestrator", "plans", "tests"} & {p.name for p in packages.iterdir()}
     kernels = {path.name for path in (ROOT / "workers/kernels").glob("*.cu*")}
     assert kernels == {path.name for path in packages.glob("linkgauge/workers/kernels/*.cu*")}

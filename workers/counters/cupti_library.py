@@ -113,6 +113,7 @@ class Cupti:
             with suppress(OSError):
                 self._library = ctypes.CDLL(path)
                 if hasattr(self._library, "cuptiPmSamplingEnable"):
+                    _load_companions(Path(path))
                     return
         raise Unavailable(
             "CUPTI of CUDA 12.6 or later was not found: in linkgauge's source folder, run "
@@ -173,6 +174,13 @@ class Configuration:
 
     def close(self) -> None:
         self._cupti.call("ProfilerHostDeinitialize", host=self.host)
+
+
+def _load_companions(cupti: Path) -> None:
+    """CUPTI asks for these by name, and the loader does not look in a wheel's folder."""
+    for name in ("libnvperf_host.so", "libnvperf_target.so") if cupti.is_absolute() else ():
+        with suppress(OSError):
+            ctypes.CDLL(str(cupti.with_name(name)))
 
 
 def _candidates(cuda_major: int) -> Iterator[str]:

@@ -3,6 +3,7 @@
 import os
 import signal
 import socket
+import time
 from contextlib import suppress
 from importlib import import_module
 
@@ -12,6 +13,8 @@ from linkgauge.workers.child import describe_ending, die_with
 from linkgauge.workers.counters.base import Probe, Reader, Unavailable, Wanted
 from linkgauge.workers.counters.poller import pollers
 from linkgauge.workers.serving import WorkError, serve
+
+_END_S = 0.2
 
 
 class SourceProcess:
@@ -38,8 +41,12 @@ class SourceProcess:
         with suppress(OSError):
             os.kill(self._pid, signal.SIGKILL)
         # One that is stuck in a driver cannot be waited for.
-        _, status = os.waitpid(self._pid, 0 if has_died else os.WNOHANG)
-        return describe_ending(os.waitstatus_to_exitcode(status))
+        deadline = time.monotonic() + _END_S
+        while True:
+            pid, status = os.waitpid(self._pid, 0 if has_died else os.WNOHANG)
+            if pid or time.monotonic() > deadline:
+                return describe_ending(os.waitstatus_to_exitcode(status))
+            time.sleep(0.001)
 
 
 class _Source:
