@@ -15,7 +15,7 @@ quick: $(VENV)/has-linkgauge
 	$(BIN)/linkgauge run quick
 
 test: $(VENV)/has-test
-	$(BIN)/python -m pytest $(PYTEST_ARGS)
+	$(BIN)/python -m pytest -n 2 --dist loadgroup $(PYTEST_ARGS)
 
 lint: $(VENV)/has-test
 	$(BIN)/ruff check .

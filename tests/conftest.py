@@ -43,6 +43,17 @@ def lacks(marker):
     return not importlib.util.find_spec(marker)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """Slurm's tests mostly wait, in namespaces of their own, so they can run beside the others.
+
+    Those share loopback, /dev/shm and the GPU, and so take turns.
+    """
+    for item in items if config.pluginmanager.hasplugin("xdist") else ():
+        group = "slurm" if item.get_closest_marker("slurm") else "host"
+        item.add_marker(pytest.mark.xdist_group(group))
+
+
 def pytest_runtest_setup(item):
     for marker in ("chromium", "gpu", "hipcc", "mpi", "ray", "slurm"):
         if item.get_closest_marker(marker) and lacks(marker):

@@ -37,6 +37,7 @@ def nothing_is_left_behind(tmp_path, monkeypatch):
         return handlers, psutil.Process().children()
 
     monkeypatch.chdir(tmp_path)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     before = state()
     yield
     assert state() == before
@@ -88,7 +89,6 @@ def test_python_values_from_a_thread_beside_an_event_loop(capfd):
 def test_an_interrupt_keeps_the_finished_steps_and_the_command_line_resumes(
     cli, tmp_path, monkeypatch
 ):
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     plan = plan_of(COPY | {"size": [1024, 2048, 4096]})
     monkeypatch.setattr(
         ProgressView, "step_finished", lambda *_: os.kill(os.getpid(), signal.SIGINT)

@@ -13,8 +13,10 @@ from linkgauge.orchestrator.driver import loop
 from linkgauge.orchestrator.errors import InputError, Stopped
 from linkgauge.orchestrator.plan.loader import parse_plan
 from linkgauge.orchestrator.store.reader import open_run
+from linkgauge.orchestrator.store.resuming import progress_of
 from linkgauge.workers import messages as m
 from tests.simulated import Silent, SimulatedDispatcher
+from tests.stored import op, store
 from tests.support import gpu, inventory
 
 PLAN = "counters: {groups: []}\ntests: [{pattern: survey, size: 1MiB}, {pattern: ring, size: 1MiB}]"
@@ -170,3 +172,14 @@ def test_killed_at_random_moments_it_ends_with_every_op_exactly_once(start_plan,
     assert sorted(row["size_bytes"] for row in run.rows(status="ok")) == sorted(2 * sizes)
     assert len(run.rows("iterations")) == sum(row["iterations"] for row in run.rows())
     assert run.manifest["resumed"]
+
+
+@pytest.mark.parametrize("steps", range(2, 40, 3))
+def test_the_last_step_is_found_among_many_in_one_part(tmp_path, steps):
+    ops = [
+        op("R0C0->R0C0->R1C0", step_id=f"{n:x}" * 8, step_index=n, test_index=n // 6)
+        for n in range(steps)
+        for _ in range(2)
+    ]
+    progress = progress_of(store(tmp_path, ops))
+    assert (progress.next_step_index, progress.test_index) == (steps, (steps - 1) // 6)

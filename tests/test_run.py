@@ -92,7 +92,7 @@ def test_pandas_polars_and_duckdb_read_the_same_rows(quick, dataset):
 
 
 def test_a_log_gets_plain_lines_with_the_time_left(quick):
-    assert re.search(r"^\[1/7\] all_to_all, \d:\d\d:\d\d left$", quick.stderr, re.MULTILINE)
+    assert re.search(r"^\[1/14\] all_to_all, \d:\d\d:\d\d left$", quick.stderr, re.MULTILINE)
     assert "\x1b" not in quick.stderr + quick.stdout
 
 

@@ -63,7 +63,7 @@ def progress_of(run: Run) -> Progress:
     ]
     if not steps:
         return Progress()
-    last = steps[-1]
+    last = max(steps, key=itemgetter("step_index"))  # groups come in no order
     own = frozenset(step["step_id"] for step in steps if step["test_index"] == last["test_index"])
     planned = sum(step["condition"] != "retest" for step in steps)
     return Progress(last["test_index"], own, last["step_index"] + 1, planned)
