@@ -121,6 +121,14 @@ def test_power_and_clock_are_of_the_window_and_errors_of_the_whole_step(tmp_path
     assert f"step 0: {UPLOAD} 23.84 MiB {figures}" in shown(run)
 
 
+def test_very_many_counters_are_summed_up_only_on_request(tmp_path, monkeypatch):
+    monkeypatch.setattr("linkgauge.orchestrator.views.summary._MOST_SAMPLES", 1)
+    run = store(tmp_path, [op(UPLOAD)], steady("pcie_rx_bytes", 1.08))
+    assert "only linkgauge show --counters" in shown(run)[0]
+    assert "1.08x payload" not in " ".join(shown(run))
+    assert "1.08x payload" in " ".join(shown(run, counters=True))
+
+
 def test_check_notes_errors_that_rose_and_not_old_ones(tmp_path):
     counters = samples("nvlink_crc_errors", {0: 5, 10: 8, 20: 0, 30: 1}, link="3", step_id=None)
     counters += samples("pcie_replays", {0: 900, 10: 900}, step_id=None)

@@ -34,6 +34,8 @@ from linkgauge.orchestrator.views.terminal import say, warn
 _REASONS_SHOWN = 5
 _STEPS_READ = 8
 """Of a large test: more than the table of counters shows."""
+_MOST_SAMPLES = 2_000_000
+"""A summary of the counters holds them all in memory."""
 
 
 def print_summary(run: Run, out: Console, counters: bool = False) -> None:
@@ -46,8 +48,13 @@ def print_summary(run: Run, out: Console, counters: bool = False) -> None:
         return
     flags: set[str] = set()
     settings: list[Setting] = []
-    has_counters = any(part.num_rows for part in run.parts("counters"))
-    summary = summary_of(run) if has_counters else None
+    samples = 0
+    for part in run.parts("counters"):
+        if (samples := samples + part.num_rows) > _MOST_SAMPLES:
+            break
+    summary = summary_of(run) if samples and (counters or samples <= _MOST_SAMPLES) else None
+    if samples and not summary:
+        say(out, "The counters are many, so only linkgauge show --counters sums them up.", "dim")
     for test in run.tests:
         out.print()
         if is_large_survey(test):
