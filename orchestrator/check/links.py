@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from linkgauge.orchestrator.store.columns import Floats, Indices, Mask
+from linkgauge.orchestrator.store.columns import Floats, Indices, Mask, positions_of_each
 from linkgauge.orchestrator.store.schema import Row
 from linkgauge.orchestrator.units import format_seconds
 
@@ -202,12 +202,8 @@ class Links(Sequence[Link]):
 
 def positions_by(keys: NDArray[Any]) -> dict[int, Indices]:
     """Where each key is, in the order in which they first appear."""
-    if not keys.size:
-        return {}
-    order = np.argsort(keys, kind="stable")
-    ordered = keys[order]
-    groups = np.split(order, np.flatnonzero(ordered[1:] != ordered[:-1]) + 1)
-    return {int(keys[group[0]]): group for group in sorted(groups, key=lambda group: group[0])}
+    groups = sorted(positions_of_each(keys), key=lambda group: group[0])
+    return {int(keys[group[0]]): group for group in groups}
 
 
 def split(links: Links, keys: NDArray[Any]) -> Iterator[Links]:

@@ -8,13 +8,13 @@ import numpy as np
 from linkgauge.orchestrator.compare import significance
 from linkgauge.orchestrator.compare.differences import Difference, differences
 from linkgauge.orchestrator.compare.groups import MOST_EXAMPLES, Group, Side, by_host
-from linkgauge.orchestrator.compare.keys import numbered, split
+from linkgauge.orchestrator.compare.keys import numbered
 from linkgauge.orchestrator.compare.measurements import measure
 from linkgauge.orchestrator.compare.ops import LATENCY, METRICS, SLOWDOWN, read_ops
 from linkgauge.orchestrator.compare.places import pair_places
 from linkgauge.orchestrator.compare.statuses import compare_statuses
 from linkgauge.orchestrator.hosts import host_list
-from linkgauge.orchestrator.store.columns import Indices, Mask
+from linkgauge.orchestrator.store.columns import Indices, Mask, positions_of_each
 from linkgauge.orchestrator.store.reader import Run
 
 _UNITS = ("GB/s", "s", "TFLOP/s", "x")
@@ -94,7 +94,7 @@ class _Figures:
         """The largest changes first."""
         found = [
             self._group(family[own], hosts, out_of)
-            for family in (split(self.pairs.family) if marked.any() else ())
+            for family in (positions_of_each(self.pairs.family) if marked.any() else ())
             if marked[family].any()
             for hosts, own, out_of in by_host(self.pairs.hosts[:, family], marked[family])
         ]

@@ -50,10 +50,3 @@ def find(wanted: Keys, among: Keys) -> Indices:
         return np.full(wanted.size, -1)
     places = np.searchsorted(keys, wanted).clip(max=keys.size - 1)
     return np.where(keys[places] == wanted, firsts[places], -1)
-
-
-def split(keys: NDArray[Any]) -> list[Indices]:
-    """The positions of each key, by rising key."""
-    order = np.argsort(keys, kind="stable")
-    edges = np.flatnonzero(keys[order][1:] != keys[order][:-1]) + 1
-    return np.split(order, edges) if keys.size else []

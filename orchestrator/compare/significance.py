@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from linkgauge.orchestrator.compare.keys import Keys, joint, numbered, split
-from linkgauge.orchestrator.store.columns import Floats, Indices, Mask
+from linkgauge.orchestrator.compare.keys import Keys, joint, numbered
+from linkgauge.orchestrator.store.columns import Floats, Indices, Mask, positions_of_each
 
 FALSE_ALARMS = 0.01
 """The chance, by the model of noise, that any of a comparison's measurements passes by luck."""
@@ -65,7 +65,7 @@ def _scatter(pairs: Pairs, logs: Floats) -> Floats:
     A quartile of the distances stays small even if half of them have truly changed.
     """
     scatter = np.zeros(logs.size)
-    for like in split(joint(pairs.family, pairs.kind)):
+    for like in positions_of_each(joint(pairs.family, pairs.kind)):
         if like.size >= _LEAST_PEERS:
             sample = logs[like[:_MOST_PEERS]]  # they are in the order of their keys, so at random
             first, second = np.triu_indices(sample.size, 1)

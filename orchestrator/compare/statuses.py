@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from linkgauge.orchestrator.compare.groups import MOST_EXAMPLES, Group, Side, by_host
-from linkgauge.orchestrator.compare.keys import Keys, find, split
+from linkgauge.orchestrator.compare.keys import Keys, find
 from linkgauge.orchestrator.compare.ops import LEFT_OUT, OK, SKIPPED, STATUSES
-from linkgauge.orchestrator.store.columns import Indices, Mask
+from linkgauge.orchestrator.store.columns import Indices, Mask, positions_of_each
 from linkgauge.orchestrator.units import counted
 
 _ABSENT = -1
@@ -53,7 +53,7 @@ class _Fates:
 
     def groups(self, marked: Mask, statuses: Indices) -> Iterator[Group]:
         ops = self.side.ops
-        for test in split(ops.test[self.row]) if marked.any() else ():
+        for test in positions_of_each(ops.test[self.row]) if marked.any() else ():
             for status in np.unique(statuses[test][marked[test]])[::-1]:
                 chosen = marked[test] & (statuses[test] == status)
                 for hosts, own, out_of in by_host(ops.hosts[:, self.row[test]], chosen):

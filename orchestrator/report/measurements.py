@@ -11,7 +11,13 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from linkgauge.orchestrator.plan.model import title_of
-from linkgauge.orchestrator.store.columns import among, coded, distinct, numbers_of
+from linkgauge.orchestrator.store.columns import (
+    among,
+    coded,
+    distinct,
+    numbers_of,
+    positions_of_each,
+)
 from linkgauge.orchestrator.store.schema import Row
 from linkgauge.orchestrator.store.stored import StoredTest
 
@@ -130,7 +136,4 @@ def ops_of(table: pa.Table, test: Mapping[str, Any]) -> Iterator[Ops]:
 
 def groups(*keys: NDArray[Any]) -> list[NDArray[np.int64]]:
     """The positions of the rows that share each combination of keys."""
-    if not keys[0].size:
-        return []
-    numbers = distinct(*keys)[1]
-    return np.split(np.argsort(numbers, kind="stable"), np.cumsum(np.bincount(numbers))[:-1])
+    return positions_of_each(distinct(*keys)[1]) if keys[0].size else []

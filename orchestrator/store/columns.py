@@ -61,3 +61,10 @@ def with_later_columns(table: pa.Table, fields: Iterable[pa.Field]) -> pa.Table:
         if field.name not in present:
             table = table.append_column(field, pa.nulls(table.num_rows, field.type))
     return table
+
+
+def positions_of_each(keys: NDArray[Any]) -> list[Indices]:
+    """The positions of each key, by rising key."""
+    order = np.argsort(keys, kind="stable")
+    edges = np.flatnonzero(keys[order][1:] != keys[order][:-1]) + 1
+    return np.split(order, edges) if keys.size else []
