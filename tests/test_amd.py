@@ -169,9 +169,8 @@ class TestRuntime:
         hip.runtime().free_host(address.value)
 
     def test_a_masked_stream_has_exactly_its_cus(self, standin):
-        with hip.runtime().masked_stream([103, 0, 31, 32, 31]) as stream:
-            version, handle = stream.__cuda_stream__()
-            assert (version, ctypes.string_at(handle).split()) == (0, b"0 31 32 103".split())
+        with hip.runtime().masked_stream([103, 0, 31, 32, 31]) as handle:
+            assert ctypes.string_at(handle).split() == b"0 31 32 103".split()
 
     @pytest.mark.parametrize("cus", [[], [104], [0, -1]])
     def test_a_mask_that_does_not_fit_is_refused(self, standin, cus):

@@ -4,6 +4,7 @@ import ctypes
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
@@ -41,6 +42,16 @@ def _limits(properties: dict[str, Any]) -> Limits:
         shared_bytes = properties["sharedMemPerBlockOptin"]
     sm_count, wave_size = properties["multiProcessorCount"], properties["warpSize"]
     return Limits(sm_count, wave_size, shared_bytes, architecture)
+
+
+@dataclass(frozen=True)
+class _ForeignStream:
+    """A stream that CuPy did not make, in the form in which it adopts one."""
+
+    handle: int
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.handle
 
 
 class GpuContext:
@@ -133,7 +144,7 @@ class GpuContext:
             cu_mask = range(count) if is_first_part else range(count, self.limits.sm_count)
         if cu_mask:
             with hip.runtime().masked_stream(cu_mask) as masked:
-                yield cupy.cuda.Stream.from_external(masked)
+                yield cupy.cuda.Stream.from_external(_ForeignStream(masked))
             return
         kept = self._streams.setdefault((sharing.has_priority, sharing.split), [])
         stream = kept.pop() if kept else self._new_stream(sharing)
@@ -146,7 +157,7 @@ class GpuContext:
         priority = _HIGH_PRIORITY if sharing.has_priority else 0
         if sharing.split:
             green = green_stream(self.ordinal, *sharing.split, priority)
-            return cupy.cuda.Stream.from_external(green)
+            return cupy.cuda.Stream.from_external(_ForeignStream(green))
         return cupy.cuda.Stream(non_blocking=True, priority=priority)
 
     def record(self, stream: Any) -> int:

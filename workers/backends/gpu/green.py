@@ -2,7 +2,6 @@
 
 import ctypes
 from ctypes import byref, c_char_p, c_int, c_uint, c_void_p
-from dataclasses import dataclass
 from functools import cache
 
 from linkgauge.workers.serving import WorkError
@@ -18,22 +17,12 @@ class _Resource(ctypes.Structure):
     _fields_ = (("head", c_uint * 24), ("sm_count", c_uint), ("rest", c_uint * 103))
 
 
-@dataclass(frozen=True)
-class GreenStream:
-    """For `cupy.cuda.Stream.from_external`."""
-
-    handle: int
-
-    def __cuda_stream__(self) -> tuple[int, int]:
-        return 0, self.handle
-
-
-def green_stream(ordinal: int, split: int, is_first_part: bool, priority: int) -> GreenStream:
+def green_stream(ordinal: int, split: int, is_first_part: bool, priority: int) -> int:
     """On `split` of the SMs, or on all the others. It lasts as long as the process."""
     stream = c_void_p()
     context = _contexts(ordinal, split)[0 if is_first_part else 1]
     _call("cuGreenCtxStreamCreate", byref(stream), context, _NON_BLOCKING, priority)
-    return GreenStream(stream.value or 0)
+    return stream.value or 0
 
 
 @cache

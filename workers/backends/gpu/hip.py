@@ -8,7 +8,6 @@ import ctypes
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from ctypes import byref, c_int, c_size_t, c_uint, c_uint32, c_void_p
-from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
 
@@ -38,16 +37,6 @@ _CU_COUNT = 63
 _WALL_CLOCK_KHZ = 10017
 _XGMI = 4
 _NO_DEVICE = 100
-
-
-@dataclass(frozen=True)
-class MaskedStream:
-    """For `cupy.cuda.Stream.from_external`. It waits for the null stream, and that for it."""
-
-    handle: int
-
-    def __cuda_stream__(self) -> tuple[int, int]:
-        return 0, self.handle
 
 
 class HipRuntime:
@@ -100,8 +89,8 @@ class HipRuntime:
         return mapped.value or 0
 
     @contextmanager
-    def masked_stream(self, cus: Sequence[int]) -> Iterator[MaskedStream]:
-        """A stream whose kernels run on these CUs only."""
+    def masked_stream(self, cus: Sequence[int]) -> Iterator[int]:
+        """A stream for these CUs only. It and the null stream wait for each other."""
         ordinal = self._current()
         count = self._attribute(_CU_COUNT, ordinal, "CU count")
         # HIP would drop the CUs that do not exist, and may take an empty mask for all of them.
@@ -116,7 +105,7 @@ class HipRuntime:
         arguments = (byref(stream), c_uint32(len(mask)), mask)
         self._call("hipExtStreamCreateWithCUMask", *arguments, to="make a stream with a CU mask")
         try:
-            yield MaskedStream(stream.value or 0)
+            yield stream.value or 0
         finally:
             self._call("hipStreamDestroy", stream, to="destroy a stream")
 
