@@ -7,6 +7,7 @@ import signal
 import time
 from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pynvml
@@ -154,3 +155,17 @@ def test_cupti_fits_every_l2_metric_of_an_h100_into_three_passes():
     maps = Path("/proc/self/maps").read_text()
     libraries = set(re.findall(r"(/\S*)/lib(?:cupti|nvperf_host)\.so", maps))
     assert len(libraries) == 1  # from one folder, and so of one version
+
+
+def test_cupti_may_write_a_later_field_beyond_the_declared_size(monkeypatch):
+    def initialize(reference):
+        """As CUPTI 13.2 does with the pointer that it added."""
+        parameters = memoryview(reference._obj).cast("B")
+        declared = int.from_bytes(parameters[:8], "little")
+        parameters[declared : declared + 8] = b"appended"
+        return 0
+
+    cupti = Cupti(13)
+    monkeypatch.setattr(cupti, "_library", SimpleNamespace(cuptiProfilerHostInitialize=initialize))
+    parameters = cupti.call("ProfilerHostInitialize", chip=b"GH100")
+    assert bytes(parameters)[48:56] == b"appended"  # six fields of 8 bytes

@@ -15,6 +15,8 @@ from linkgauge.workers.counters.base import Unavailable
 _NO_PRIVILEGE = (35, 40)
 _BUSY = 26
 _PM_SAMPLING = 1
+# A later CUPTI writes the defaults of its new fields beyond the size that the caller declares.
+_ROOM = ("room", c_uint8 * 256)
 _IMAGE = {"image": c_void_p, "image_bytes": c_size_t}
 _METRICS = {"metrics": c_void_p, "count": c_size_t}
 
@@ -100,9 +102,9 @@ class CuptiError(Unavailable):
 
 @cache
 def _structure(call: str) -> tuple[Any, int]:
-    """With the size that CUPTI expects, which leaves out the padding at the end."""
+    """With the size to declare, which ends at the last field that we know."""
     fields = [("struct_size", c_size_t), ("private", c_void_p), *_PARAMETERS[call].items()]
-    structure = type(call, (ctypes.Structure,), {"_fields_": fields})
+    structure = type(call, (ctypes.Structure,), {"_fields_": [*fields, _ROOM]})
     last = getattr(structure, fields[-1][0])
     return structure, last.offset + last.size
 
