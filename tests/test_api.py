@@ -175,6 +175,60 @@ open(f"rank{{MPI.COMM_WORLD.rank}}", "w").write(str([r and r.results.num_rows fo
     assert [Path(f"rank{n}").read_text() for n in range(2)] == ["[2, 2]", "[None, None]"]
 
 
+RUN_UNDER_RAY = f"""
+import signal, linkgauge
+def run():
+    done = linkgauge.run({plan_of(COPY)}, dispatch="ray", ranks=2, gpus=[])
+    print(done.manifest["dispatcher"], *done.results["status"])
+"""
+
+
+def lines_printed_by(program):
+    command = [sys.executable, "-c", RUN_UNDER_RAY + program]
+    return subprocess.check_output(command, text=True, timeout=200).splitlines()
+
+
+@pytest.mark.ray
+def test_under_ray_a_program_can_run_twice_and_keeps_its_handlers():
+    program = """
+run(), run()
+assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+assert signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
+"""
+    assert lines_printed_by(program) == ["ray ok ok"] * 2
+
+
+@pytest.mark.ray
+def test_a_programs_own_ray_is_used_and_stays_up():
+    program = """
+from linkgauge.orchestrator.dispatch import private_ray
+with private_ray.private_environment() as home:
+    import ray
+    ray.init("local", num_cpus=1, include_dashboard=False, object_store_memory=100 << 20,
+             _temp_dir=str(home))
+    try:
+        run()
+        print(ray.get(ray.put("still up")))
+    finally:
+        private_ray.shut_down(ray.shutdown, ())
+"""
+    assert lines_printed_by(program) == ["ray ok ok", "still up"]
+
+
+@pytest.mark.ray
+def test_no_private_ray_starts_once_ray_has_read_other_settings():
+    program = """
+import ray
+ray.init = None  # it must not start, whatever becomes of the guard
+try:
+    run()
+except linkgauge.InputError as error:
+    print(error)
+"""
+    (message,) = lines_printed_by(program)
+    assert "Call ray.init() first" in message
+
+
 def test_importing_loads_no_library():
     program = "import sys, linkgauge; linkgauge.InputError; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()

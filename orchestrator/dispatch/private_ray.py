@@ -3,10 +3,12 @@
 import os
 import secrets
 import site
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 import psutil
@@ -16,6 +18,17 @@ OBJECT_STORE_BYTES = 100 << 20
 
 _MOST_TEMP_PATH_BYTES = 20
 """Ray puts sockets some 85 bytes below its folder, and a socket's path has 107 at most."""
+
+
+@cache
+def _own_token() -> str:
+    """Ray keeps the first token that a process gives it."""
+    return secrets.token_hex(32)
+
+
+def is_too_late() -> bool:
+    """Whether Ray has read its settings already, and they were not ours."""
+    return "ray" in sys.modules and not _own_token.cache_info().currsize
 
 
 @contextmanager
@@ -36,7 +49,7 @@ def private_environment(cluster_token: str | None = None) -> Iterator[Path]:
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1" if cluster_token else "0",  # on Linux too
             "RAY_AUTH_MODE": "token",
-            "RAY_AUTH_TOKEN": cluster_token or secrets.token_hex(32),
+            "RAY_AUTH_TOKEN": cluster_token or _own_token(),
             "RAY_TMPDIR": home,
         }
         with _environment(settings):

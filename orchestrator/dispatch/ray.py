@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import socket
+import sys
 import threading
 from collections.abc import Mapping
 from contextlib import ExitStack
@@ -117,9 +118,17 @@ class RayDispatcher:
             return None
 
     def _connect(self) -> None:
+        if (imported := sys.modules.get("ray")) and imported.is_initialized():
+            self._ray = imported  # the calling program's, which is not ours to shut down
+            return
         address = os.environ.get("RAY_ADDRESS", "")
         options: dict[str, Any] = {"address": address}
         is_private = address in ("", "local")
+        if is_private and private_ray.is_too_late():
+            raise InputError(
+                "this program has imported Ray, so a private one could not be kept off the "
+                "network. Call ray.init() first, set RAY_ADDRESS, or import Ray after the run."
+            )
         _check_reachable(address)
         for name, value in amd_settings(os.environ).items():
             os.environ[name] = value
