@@ -43,9 +43,16 @@ def import_file(
     from linkgauge.orchestrator.store.imports import add_import
 
     rows, origin = read_export(path, host, device, decimal)
-    if earlier := add_import(directory, rows, origin):
-        click.echo(plain(f"Nothing added: {directory} already has this data, from {earlier}."))
+    earlier = add_import(directory, rows, origin)
+    if earlier and earlier.is_same:
+        click.echo(plain(f"Nothing added: {directory} already has this data, from {earlier.file}."))
         return
+    if earlier:
+        _warn(
+            f"{earlier.file} gave values for the same metrics, host and device, and show takes "
+            "both files together. If they are from different GPUs, import them into a new run, "
+            "each with its own --host or --device."
+        )
     for text in origin.warnings:
         _warn(f"{path}: {text}")
     values, metrics = counted(len(rows), "value"), counted(len(rows["metric"].unique()), "metric")

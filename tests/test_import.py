@@ -188,10 +188,25 @@ def test_a_row_of_totals_is_no_task(save):
     assert rows_of(path) == rows_of(DATA / "vtune.tsv")
 
 
+def test_a_vendors_name_loses_a_unit_that_was_converted(save):
+    path = save("Computing Task\tSpilled (KB)\tOther:Read, GB/sec\tShare(%)\nk\t2\t3\t4\n")
+    assert values(path, "k") == {
+        "Spilled": (2000, "B"),
+        "Other:Read": (3e9, "B/s"),
+        "Share(%)": (4, "%"),
+    }
+
+
+def test_other_values_under_the_same_labels_are_added_with_a_warning(save, add):
+    assert "warning" not in add(save(details("1"), "first.csv"))
+    assert "warning" not in add(save(details("2")), "--device", "gpu1")
+    assert "warning: first.csv gave values for the same" in add(save(details("2", "3")))
+
+
 def test_msprof_megabytes_are_mebibytes():
     found = values(DATA / "pcie.csv")
     assert found["pcie_tx_posted_rate"] == (10.125 * MIB, "B/s")
-    assert found["Tx_p_avg(MB/s):Max"] == (96.375 * MIB, "B/s")
+    assert found["Tx_p_avg:Max"] == (96.375 * MIB, "B/s")
     assert found["pcie_nonposted_latency"] == (1.125e-6, "s")
     names = ["tx_nonposted", "tx_completion", "rx_posted", "rx_nonposted", "rx_completion"]
     assert [found[f"pcie_{name}_rate"][0] / MIB for name in names] == [2, 3, 4, 5, 1024]

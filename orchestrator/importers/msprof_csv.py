@@ -43,7 +43,9 @@ def read(export: Export) -> list[Reading] | None:
         for statistic, n in columns.items():
             metric = _METRICS.get(key(parts[1])) if statistic == "Avg" else None
             is_known = statistic in _STATISTICS
-            name, unit = named(f"{mode.text}:{statistic}", base if is_known else "raw", metric)
+            name, unit = named(
+                f"{parts[1].strip()}:{statistic}", base if is_known else "raw", metric
+            )
             reading = Reading(name, None, unit, device=device)
             pending.append(Pending(reading, row.cell(n), scale ** int(is_known), not is_known))
     # msprof itself writes commas between cells, and decimal points in every locale.

@@ -82,6 +82,8 @@ def _column(name: str) -> tuple[str, str, Decimal]:
     else:
         written = next((u for form, u in _IMPLIED_UNITS.items() if re.search(form, words)), "raw")
     scale, unit = in_base_units(written)
+    if scale != 1:  # or the name would state a unit that the values are no longer in
+        name = _UNIT.sub("", name).strip()
     return *named(name, unit, _METRICS.get(re.sub(r"\beu\b", "xve", words))), scale
 
 

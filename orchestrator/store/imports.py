@@ -20,6 +20,7 @@ from linkgauge.orchestrator.store.writer import check_free
 
 _ENTRY = b"linkgauge.import"
 _LABELS = [name for name in SCHEMAS["counters"].names if name != "value"]
+_SERIES = ["host", "device", "metric", "link", "source"]
 _LEAST_ROUNDING = 1e-12
 
 
@@ -32,8 +33,16 @@ class Origin:
     warnings: tuple[str, ...]
 
 
-def add_import(directory: Path, rows: pa.Table, origin: Origin) -> str | None:
-    """Returns the name of the file that brought the same data before, and then adds no row."""
+@dataclass(frozen=True)
+class Earlier:
+    """An import with values of the same metrics, for the same hosts, devices and links."""
+
+    file: str
+    is_same: bool
+    """Then no row is added."""
+
+
+def add_import(directory: Path, rows: pa.Table, origin: Origin) -> Earlier | None:
     with closing(LockedDirectory(directory)) as locked:
         try:
             return _add(locked, _open_or_create(locked, origin), rows, origin)
@@ -60,13 +69,16 @@ def _open_or_create(locked: LockedDirectory, origin: Origin) -> Manifest:
     return manifest
 
 
-def _add(locked: LockedDirectory, manifest: Manifest, rows: pa.Table, origin: Origin) -> str | None:
+def _add(
+    locked: LockedDirectory, manifest: Manifest, rows: pa.Table, origin: Origin
+) -> Earlier | None:
     ordered = _ordered(rows)
     # Parts with the same labels share a prefix, and only their values need comparing.
     prefix = f"import-{_digest(ordered, _LABELS)}"
     folder = locked.path / "counters"
     parts = sorted(folder.glob(f"part-{prefix}-*.parquet"))
     earlier = next((part for part in parts if _same_values(part, ordered, origin)), None)
+    found = Earlier(_entry(earlier)["file"], True) if earlier else _overlapping(folder, rows)
     if earlier is None:
         name = f"{prefix}-{_digest(ordered, ['value'])}"
         entry = asdict(origin) | {"rows": len(rows), "time": now(), "part": f"part-{name}.parquet"}
@@ -78,7 +90,26 @@ def _add(locked: LockedDirectory, manifest: Manifest, rows: pa.Table, origin: Or
     if new := [part for part in folder.glob("part-import-*.parquet") if part.name not in listed]:
         entries += map(_entry, sorted(new))
         locked.write_manifest(manifest)
-    return str(_entry(earlier)["file"]) if earlier else None
+    return found
+
+
+def _overlapping(folder: Path, rows: pa.Table) -> Earlier | None:
+    own = _series(rows)
+    for part in sorted(folder.glob("part-import-*.parquet")):
+        if not own.isdisjoint(_series(_read(part))):
+            return Earlier(_entry(part)["file"], False)
+    return None
+
+
+def _series(rows: pa.Table) -> set[tuple[object, ...]]:
+    return {tuple(row.values()) for row in rows.group_by(_SERIES).aggregate([]).to_pylist()}
+
+
+def _read(part: Path) -> pa.Table:
+    try:
+        return pq.ParquetFile(part).read()
+    except pa.ArrowException as error:
+        raise InputError(f"{part} cannot be read: {error}") from None
 
 
 def _ordered(rows: pa.Table) -> pa.Table:
@@ -94,10 +125,7 @@ def _digest(rows: pa.Table, columns: list[str]) -> str:
 
 def _same_values(part: Path, ordered: pa.Table, origin: Origin) -> bool:
     rounding = max(_LEAST_ROUNDING, origin.rounding, _entry(part)["rounding"])
-    try:
-        before = _ordered(pq.ParquetFile(part).read())["value"].to_numpy()
-    except pa.ArrowException as error:
-        raise InputError(f"{part} cannot be read: {error}") from None
+    before = _ordered(_read(part))["value"].to_numpy()
     return np.allclose(before, ordered["value"].to_numpy(), 1.01 * rounding, 0, equal_nan=True)
 
 
