@@ -1,15 +1,21 @@
-"""Whose fault a time-out was. The agents are simulated; test_slurm_faults.py cuts real links."""
+"""Whose fault a time-out or a silence was.
 
+The agents are simulated; test_slurm_faults.py cuts real links.
+"""
+
+import socket
 import threading
 from collections import Counter
+from contextlib import suppress
 
 import pytest
 
 from linkgauge.orchestrator.check.verdict import check
-from linkgauge.orchestrator.driver import loop
-from linkgauge.orchestrator.errors import Hopeless
+from linkgauge.orchestrator.driver import agents, loop
+from linkgauge.orchestrator.errors import Hopeless, Stopped
 from linkgauge.orchestrator.plan.loader import parse_plan
 from linkgauge.orchestrator.store.reader import open_run
+from linkgauge.slurm.run_state import read_state
 from linkgauge.workers import messages as m
 from linkgauge.workers.wire import decode, encode
 from tests.simulated import Silent, SimulatedDispatcher
@@ -115,3 +121,75 @@ def test_if_most_nodes_fail_the_run_stops_and_says_so(tmp_path, hangs, message):
     assert open_run(tmp_path).manifest["may_resume"] is False
     verdict = check(open_run(tmp_path))
     assert (verdict.bad_hosts, verdict.findings[-1].kind) == ([], "unfinished")
+
+
+class Losing(SimulatedDispatcher):
+    """The agents of some ranks die in the first step."""
+
+    def __init__(self, hosts, dying=()):
+        super().__init__([inventory(host) for host in hosts], lambda op, alone: 10.0)
+        self._dying = dying
+
+    def send(self, rank, frame):
+        if rank in self._dying and isinstance(decode(decode(frame).body), m.Go):
+            self._replies.append((rank, None))
+        else:
+            super().send(rank, frame)
+
+
+def survey(directory, dispatcher, listener=None, **options):
+    plan = parse_plan("counters: {groups: []}\ntests: [{pattern: all_to_all, scope: cluster}]", "p")
+    options = loop.Options(directory, **options)
+    with suppress(Stopped):
+        loop.run(plan, dispatcher, options, listener or Silent(), threading.Event())
+    return check(open_run(directory))
+
+
+HERE = socket.gethostname()
+
+
+@pytest.mark.parametrize(
+    ("hosts", "bad_hosts"),
+    [
+        ([HERE, "far"], []),
+        ([HERE, "far", "far"], ["far"]),  # its other rank answers
+        ([HERE, "far", "third"], ["far"]),
+        (["third", "far"], ["far"]),
+    ],
+)
+def test_a_lost_host_is_blamed_only_if_the_driver_still_reaches_another(tmp_path, hosts, bad_hosts):
+    verdict = survey(tmp_path, Losing(hosts, dying=[1]))
+    (finding,) = (each for each in verdict.findings if each.kind == "left_out")
+    assert (finding.hosts, verdict.bad_hosts) == (("far",), bad_hosts)
+    assert (f"or {HERE} was cut off" in finding.message) == (not bad_hosts)
+    assert read_state(tmp_path).has_work_for("far") == (not bad_hosts)
+
+
+@pytest.mark.parametrize(("dead", "alive"), [(HERE, "far"), ("far", HERE)])
+def test_of_two_hosts_the_one_found_dead_is_blamed(tmp_path, dead, alive):
+    survey(tmp_path, Losing([HERE, "far"], dying=[1]))
+    verdict = survey(tmp_path, Losing([alive]), resume=True, dead=(dead,))
+    assert verdict.bad_hosts == [dead]
+    assert [each.hosts for each in verdict.findings if each.kind == "left_out"] == [(dead,)]
+
+
+def test_ranks_that_are_late_to_start_are_named_once(tmp_path, monkeypatch):
+    class Late(Losing):
+        held, polls = (), 0
+
+        def send(self, rank, frame):
+            super().send(rank, frame)
+            if rank and isinstance(decode(decode(frame).body), m.Discover):
+                self.held += (self._replies.pop(),)
+
+        def poll(self, timeout_s):
+            self.polls += bool(self.held)
+            return [*super().poll(timeout_s), *(self.held if self.polls == 5 else ())]
+
+    monkeypatch.setattr(agents, "_LATE_START_S", 0.0)
+    listener, warnings = Silent(), []
+    listener.warn = warnings.append
+    assert survey(tmp_path, Late(["a", "b", "c"]), listener).ok
+    assert [text for text in warnings if "waiting" in text] == [
+        "still waiting for rank 1 on b and 1 more to start, for up to 5 minutes."
+    ]

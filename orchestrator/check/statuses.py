@@ -58,6 +58,8 @@ def check_left_out(entries: Sequence[Row], devices: Sequence[Row], verdict: Verd
             bad_hosts = () if is_shared else hosts
             own = tuple(row["device"] for row in devices if row["rank"] in entry["ranks"])
             verdict.findings.append(Finding("left_out", message, None, hosts, bad_hosts, own))
+        elif entry["is_at_fault"] is None and not failed:
+            verdict.findings.append(Finding("left_out", message, None, hosts))
         else:
             verdict.notes.append(message)
     if is_shared:

@@ -1,8 +1,9 @@
 """Requests to many agents at once, and the wait for their replies."""
 
+import math
 import threading
 import time
-from collections.abc import Container, Mapping
+from collections.abc import Callable, Collection, Container, Mapping
 from typing import Any
 
 from linkgauge.orchestrator.dispatch.base import Dispatcher
@@ -12,25 +13,41 @@ from linkgauge.workers.messages import Failure, Request
 from linkgauge.workers.wire import decode, encode, encode_fields
 
 _POLL_S = 0.1
+START_TIMEOUT_S = 300.0
+"""Importing CuPy from a shared file system, on many nodes at once, can take minutes."""
+_LATE_START_S = 30.0
 _AGENT_GRACE_S = (3.0, 30.0)
 """An agent reports a missed deadline itself. One that stays silent for as long again, within these
 bounds, is lost."""
 
 
 class Agents:
-    def __init__(self, dispatcher: Dispatcher, interrupt: threading.Event) -> None:
+    def __init__(
+        self,
+        dispatcher: Dispatcher,
+        interrupt: threading.Event,
+        warn: Callable[[str], None] = lambda _: None,
+    ) -> None:
         self.dispatcher = dispatcher
         self.hosts: dict[int, str] = {}
         """For messages, once they are known."""
         self.lost: dict[int, Failure] = {}
         """Ranks whose agents died or fell silent. They are asked nothing more."""
-        self._interrupt = interrupt
+        self._interrupt, self._warn = interrupt, warn
 
     def name(self, rank: int) -> str:
         return f"rank {rank} on {self.hosts[rank]}" if rank in self.hosts else f"rank {rank}"
 
+    def ask_to_start(self, requests: Mapping[int, object]) -> dict[int, Any]:
+        """The deadline is long, so those that are late are named well before it."""
+        return self.ask(requests, START_TIMEOUT_S, late_s=_LATE_START_S)
+
     def ask(
-        self, requests: Mapping[int, object], timeout_s: float, in_agent: Container[int] = ()
+        self,
+        requests: Mapping[int, object],
+        timeout_s: float,
+        in_agent: Container[int] = (),
+        late_s: float = math.inf,
     ) -> dict[int, Any]:
         """Send each rank its request, and return every reply. A reply may be a `Failure`.
 
@@ -55,7 +72,8 @@ class Agents:
             send(rank, request)
         decoded: dict[bytes, Any] = {}
         least_s, most_s = _AGENT_GRACE_S
-        deadline = time.monotonic() + timeout_s + min(most_s, max(least_s, timeout_s))
+        asked = time.monotonic()
+        deadline = asked + timeout_s + min(most_s, max(least_s, timeout_s))
         while len(replies) < len(requests):
             arrived = self.dispatcher.poll(_POLL_S)
             self.check_interrupt()
@@ -70,10 +88,20 @@ class Agents:
                     replies[rank] = decoded[frame]
                 else:
                     replies[rank] = decoded[frame] = decode(frame)
+            if not arrived and time.monotonic() > asked + late_s:
+                self._name_late(requests.keys() - replies.keys(), timeout_s)
+                late_s = math.inf
             if not arrived and time.monotonic() > deadline:
                 for rank in requests.keys() - replies.keys():
                     replies[rank] = self._lose(rank, Failure("timeout", "its agent fell silent"))
         return replies
+
+    def _name_late(self, ranks: Collection[int], timeout_s: float) -> None:
+        others = f" and {len(ranks) - 1:,} more" if len(ranks) > 1 else ""
+        self._warn(
+            f"still waiting for {self.name(min(ranks))}{others} to start, for up to "
+            f"{timeout_s / 60:.0f} minutes."
+        )
 
     def _lose(self, rank: int, failure: Failure) -> Failure:
         if rank not in self.lost:

@@ -3,7 +3,8 @@
 A node here is a host, or a rank where the run has only one host.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import socket
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,6 +15,7 @@ from linkgauge.orchestrator.patterns.base import Step
 from linkgauge.orchestrator.planner.steps import PlannedStep, plan_step
 from linkgauge.orchestrator.store.schema import WAS_LEFT_OUT
 from linkgauge.orchestrator.units import counted
+from linkgauge.workers.messages import Failure
 from linkgauge.workers.ops import Collective, Device, Executor, Op, PingPong, RoutedOp, Transfer
 from linkgauge.workers.tuning import Sharing
 
@@ -48,26 +50,38 @@ class Health:
         self._last_good: PlannedStep | None = None
         self._undecided_steps = 0
 
-    def leave_out(self, host: str, ranks: Sequence[int], cause: str, is_at_fault: bool) -> None:
-        """`ranks` is empty for a host that never became part of the run."""
+    def leave_out(
+        self, host: str, ranks: Sequence[int], cause: str, is_at_fault: bool | None
+    ) -> None:
+        """`ranks` is empty for a host that never became part of the run. None is in doubt."""
         cluster = self._cluster
         is_whole = not ranks or len(ranks) == len(cluster.hosts[host])
         name = host if is_whole else f"rank {', '.join(map(str, ranks))} on {host}"
         reason = name + WAS_LEFT_OUT + cause
         cluster.left_out |= dict.fromkeys(ranks, reason)
         known = (r for r in self._records if (r["host"], r["ranks"]) == (host, list(ranks)))
-        if any(record["is_at_fault"] >= is_at_fault for record in known):
+        weight = [False, None, True].index
+        if any(weight(record["is_at_fault"]) >= weight(is_at_fault) for record in known):
             return
         slurm_name = cluster.ranks[ranks[0]].inventory.slurm_name if ranks else None
         record = {"host": host, "slurm_name": slurm_name, "ranks": list(ranks), "reason": reason}
         self._records.append(record | {"is_at_fault": is_at_fault})
         self._warn(f"{reason}.")
 
-    def condemn(self, rank: int, cause: str) -> None:
+    def lose(self, rank: int, lost: Mapping[int, Failure]) -> None:
+        """With no third host to ask, it may be the driver's own that was cut off."""
+        hosts, own = self._cluster.hosts, socket.gethostname()
+        host, cause = self._cluster.ranks[rank].host, lost[rank].cause
+        if hosts.keys() - {own} == {host} and all(each.index in lost for each in hosts[host]):
+            self.condemn(rank, f"{cause}, or {own} was cut off from it", None)
+        else:
+            self.condemn(rank, cause)
+
+    def condemn(self, rank: int, cause: str, is_at_fault: bool | None = True) -> None:
         node = self._node(rank)
         if rank not in self._cluster.left_out:
             self._failed.add(node)
-            self.leave_out(self._cluster.ranks[rank].host, self._ranks[node], cause, True)
+            self.leave_out(self._cluster.ranks[rank].host, self._ranks[node], cause, is_at_fault)
 
     def check_enough_left(self) -> None:
         failed, nodes = len(self._failed), len(self._ranks)

@@ -59,7 +59,7 @@ def run(
             locked = stack.enter_context(closing(LockedDirectory(options.directory)))
             clear_stillborn(locked)
             earlier = open_run(locked.path) if (locked.path / MANIFEST).exists() else None
-        agents = Agents(dispatcher, interrupt)
+        agents = Agents(dispatcher, interrupt, listener.warn)
         if earlier:
             resuming.check_same_means(earlier, dispatcher.name)
             cluster = read_roster(earlier)

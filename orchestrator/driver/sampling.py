@@ -6,9 +6,8 @@ from typing import Any
 from linkgauge.orchestrator.analysis.samples import HostSamples, StepWindow
 from linkgauge.orchestrator.analysis.series import PROFILER
 from linkgauge.orchestrator.cluster import Cluster
-from linkgauge.orchestrator.driver.agents import Agents
+from linkgauge.orchestrator.driver.agents import START_TIMEOUT_S, Agents
 from linkgauge.orchestrator.driver.clock import Clock
-from linkgauge.orchestrator.driver.startup import START_TIMEOUT_S
 from linkgauge.orchestrator.plan.model import Counters
 from linkgauge.workers import messages as m
 

@@ -150,7 +150,7 @@ class Session:
                 self._health.condemn(rank, f"a worker cannot open its devices: {failure.cause}")
         if lost := [rank for rank in agents.lost if rank not in left_out]:
             for rank in lost:
-                self._health.condemn(rank, agents.lost[rank].cause)
+                self._health.lose(rank, agents.lost)
             self._writer.flush()
         self._health.check_enough_left()
         if lost and self._cluster.mpi:

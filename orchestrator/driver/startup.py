@@ -12,9 +12,6 @@ from linkgauge.orchestrator.roster import assign
 from linkgauge.workers.inventory import Inventory
 from linkgauge.workers.messages import Discover, Failure, Ping, Setup
 
-START_TIMEOUT_S = 300.0
-"""Importing CuPy from a shared file system, on many nodes at once, can take minutes."""
-
 
 @dataclass
 class Arrivals:
@@ -81,7 +78,7 @@ class Crew:
         cluster = self._cluster
         present = (rank for rank in ranks if rank not in cluster.left_out)
         requests = {rank: self._setup(cluster.ranks[rank]) for rank in present}
-        replies = self.agents.ask(requests, START_TIMEOUT_S)
+        replies = self.agents.ask_to_start(requests)
         return {rank: reply for rank, reply in replies.items() if isinstance(reply, Failure)}
 
     def _setup(self, rank: Rank) -> Setup:
@@ -95,9 +92,9 @@ class Crew:
 
 def _look(agents: Agents, ranks: range, request: Discover, arrivals: Arrivals) -> None:
     """The agent says where it is first, so that a worker that hangs on a GPU has a host."""
-    for rank, pong in agents.ask(dict.fromkeys(ranks, Ping()), START_TIMEOUT_S).items():
+    for rank, pong in agents.ask_to_start(dict.fromkeys(ranks, Ping())).items():
         agents.hosts[rank] = f"the host of rank {rank}" if isinstance(pong, Failure) else pong.host
-    replies = agents.ask(dict.fromkeys(ranks, request), START_TIMEOUT_S)
+    replies = agents.ask_to_start(dict.fromkeys(ranks, request))
     for rank in ranks:
         if isinstance(reply := replies[rank], Failure):
             arrivals.broken.append((agents.hosts[rank], reply.cause))

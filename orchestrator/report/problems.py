@@ -15,6 +15,7 @@ from linkgauge.orchestrator.store.stored import StoredTest
 from linkgauge.orchestrator.views.tables.cells import hosts_of
 
 _MOST_TESTS_NAMED = 8
+_AT_FAULT = {True: "yes", False: "no", None: "perhaps"}
 
 
 def problems(run: Run, titles: dict[int, str]) -> Iterator[Block]:
@@ -22,7 +23,7 @@ def problems(run: Run, titles: dict[int, str]) -> Iterator[Block]:
     # Faults first: they must not be the ones that are cut off.
     reasons.sort(key=lambda line: (line[0] == "note", line[0] == "skipped"))
     left_out = [
-        (entry["host"], "yes" if entry["is_at_fault"] else "no", entry["reason"])
+        (entry["host"], _AT_FAULT[entry["is_at_fault"]], entry["reason"])
         for entry in run.manifest.get("left_out", ())
     ]
     tables = {
