@@ -108,6 +108,14 @@ def test_hosts_are_set_beside_each_other_and_a_link_slow_both_ways_has_two_marks
     assert report.outlines("all_to_all") == 2
 
 
+def test_the_hosts_behind_a_slow_boundary_are_marked(tmp_path):
+    def rate(op, alone):
+        return 15 if (op.src.rank < 6) != (op.dst.rank < 6) else 25
+
+    report = Report(simulate(tmp_path, "survey", hosts(8), rate)[0])
+    assert sorted(report.labels("survey", VERMILION)) == ["node6", "node6", "node7", "node7"]
+
+
 def test_one_slow_or_failed_link_among_many_survives_in_a_coarse_map():
     src, dst = np.divmod(np.arange(100), 10)
     rates, statuses = np.full(100, 25.0), ["ok"] * 100

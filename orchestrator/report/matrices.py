@@ -86,11 +86,16 @@ def _blamed(findings: Sequence[Finding], unless: str) -> list[Finding]:
     return [f for f in findings if not f.devices[1:] and f.direction != unless]
 
 
+def _behind_boundaries(findings: Sequence[Finding]) -> set[str]:
+    return {host for finding in findings if finding.kind == "boundary" for host in finding.hosts}
+
+
 def _between_hosts(ops: Ops, places: Places, findings: Sequence[Finding]) -> Matrix:
     names = _names(ops, "host", places.host_order)
 
     def side(title: str, column: str, unless: str) -> Side:
         bad = {host for finding in _blamed(findings, unless) for host in finding.bad_hosts}
+        bad |= _behind_boundaries(findings)
         suspects = [position for position, name in enumerate(names) if name in bad]
         return Side(title, names, _positions(ops, column, names), suspects)
 
@@ -110,6 +115,8 @@ def _between_devices(ops: Ops, places: Places, findings: Sequence[Finding]) -> M
             if places.host_of.get(name) in finding.bad_hosts
             and (name in finding.devices or finding.kind in ("host", "direction"))
         ]
+        behind = _behind_boundaries(findings)
+        suspects += (n for n, name in enumerate(names) if places.host_of.get(name) in behind)
         shown = [f"{places.host_of.get(n, '')} {n}" for n in names] if places.hosts[1:] else names
         return Side(title, shown, _positions(ops, column, names), sorted({*suspects})), names
 
