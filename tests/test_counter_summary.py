@@ -2,11 +2,14 @@ import shutil
 import subprocess
 from itertools import count
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from linkgauge.orchestrator.analysis.counter_summary import by_step
 from linkgauge.orchestrator.check.verdict import check
 from linkgauge.orchestrator.store.reader import open_run
+from linkgauge.orchestrator.store.schema import SCHEMAS
 from linkgauge.orchestrator.views import doctor
 from linkgauge.orchestrator.views.counters import summary_of
 from linkgauge.workers.messages import Sampling
@@ -135,6 +138,16 @@ def test_check_notes_errors_that_rose_and_not_old_ones(tmp_path):
     verdict = check(store(tmp_path, counters=counters, kind="sample"))
     assert [note for note in verdict.notes if "rose" in note] == [
         "nvlink_crc_errors rose during the run: by 4 on a R0G0 link 3."
+    ]
+
+
+def test_a_counter_that_is_steady_within_each_file_has_risen_between_them(tmp_path):
+    run = store(tmp_path, counters=samples("pcie_replays", {0: 5, 10: 5}), kind="sample")
+    later = samples("pcie_replays", {20: 9, 30: None}) + samples("pcie_replays", {20: 70}, link="1")
+    table = pa.Table.from_pylist(later, SCHEMAS["counters"])
+    pq.write_table(table, run.directory / "counters" / "part-999999.parquet")
+    assert [note for note in check(run).notes if "rose" in note] == [
+        "pcie_replays rose during the run: by 4 on a R0G0."
     ]
 
 

@@ -1,6 +1,6 @@
-"""The hardware's own account of each step, or of a run that has only counters."""
+"""The hardware's own account of each step."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 
 from linkgauge.orchestrator.analysis import payload
 from linkgauge.orchestrator.analysis.l2 import L2Traffic, l2_traffic
+from linkgauge.orchestrator.analysis.link_errors import ERROR_METRICS, NewErrors, new_errors
 from linkgauge.orchestrator.analysis.payload import Direction, Gpu, Port
-from linkgauge.orchestrator.analysis.series import PROFILER, Series, rate_unit, split_series
+from linkgauge.orchestrator.analysis.series import PROFILER, Series, split_series
 from linkgauge.orchestrator.store.schema import Row
 from linkgauge.workers.counters.catalogue import METRICS
 
@@ -27,7 +28,6 @@ _BYTES = {
 }
 _PEER_LINKS = ("NVLink", "XGMI", "fabric")
 
-ERROR_METRICS = ("pcie_replays", *(name for name in METRICS if name.endswith("_errors")))
 STEP_METRICS = (
     *(metric for pair in _BYTES.values() for metric in pair.values()),
     *(name for name, metric in METRICS.items() if metric.group == "l2"),
@@ -67,16 +67,6 @@ class GpuUse:
 
 
 @dataclass(frozen=True)
-class NewErrors:
-    step_id: str | None
-    host: str | None
-    device: str | None
-    metric: str
-    link: str | None
-    count: int
-
-
-@dataclass(frozen=True)
 class StepCounters:
     step_id: str
     links: tuple[LinkUse, ...]
@@ -87,19 +77,6 @@ class StepCounters:
 
 def by_step(rows: Iterable[Row]) -> Iterator[list[Row]]:
     return (list(group) for _, group in groupby(rows, itemgetter("step_id")))
-
-
-def new_errors(series: Iterable[Series]) -> Iterator[NewErrors]:
-    """Each rise goes to the step of the sample that first showed it."""
-    for one in series:
-        if one.metric in ERROR_METRICS and one.is_timed:
-            known = one.part(np.isfinite(one.values))
-            rises = np.diff(known.values)
-            counts: Counter[str | None] = Counter()
-            for position in np.flatnonzero(rises > 0):
-                counts[known.step_ids[position + 1]] += round(rises[position])
-            for step_id, count in counts.items():
-                yield NewErrors(step_id, one.host, one.device, one.metric, one.link, count)
 
 
 class CounterSummary:
@@ -212,56 +189,3 @@ def _joint_rise(series: Sequence[Series]) -> tuple[float, int, int] | None:
         return None
     spans = {(int(one.times_ns[0]), int(one.times_ns[-1])) for one in series}
     return (sum(filter(None, rises)), *spans.pop()) if len(spans) == 1 else None
-
-
-@dataclass(frozen=True)
-class MetricSummary:
-    """One series from end to end. The figures of a cumulative one are about its rate."""
-
-    host: str | None
-    device: str | None
-    metric: str
-    link: str | None
-    samples: int
-    unit: str | None
-    least: float
-    mean: float
-    most: float
-    total: float | None = None
-    total_unit: str | None = None
-    is_partial: bool = False
-    """The total leaves out values or rises that are not known."""
-
-
-def summarise_metrics(counters: pa.Table) -> Iterator[MetricSummary]:
-    for series in split_series(counters):
-        values = series.rates() if series.is_cumulative else series.values
-        if not (known := np.isfinite(values)).any():
-            continue
-        summary = MetricSummary(
-            series.host,
-            series.device,
-            series.metric,
-            series.link,
-            int(np.isfinite(series.values).sum()),
-            series.unit,
-            float(values[known].min()),
-            float(values[known].mean()),
-            float(values[known].max()),
-        )
-        if series.is_cumulative:
-            total = float(np.diff(series.values)[known].sum())
-            summary = replace(
-                summary,
-                unit=rate_unit(series.unit),
-                mean=total / float(np.diff(series.times_ns)[known].sum() / 1e9),
-                total=total,
-                total_unit=series.unit,
-                is_partial=not known.all(),
-            )
-        elif series.metric in METRICS and METRICS[series.metric].kind == "total":
-            total = float(values[known].sum())
-            summary = replace(
-                summary, total=total, total_unit=series.unit, is_partial=not known.all()
-            )
-        yield summary

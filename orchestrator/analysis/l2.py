@@ -34,6 +34,14 @@ class L2Traffic:
         """`source` is one of `SOURCES`, and `access` one of `ACCESSES`."""
         return self.counts.get(f"l2_{source}_{access}_sectors")
 
+    def gb_per_s(self, source: str) -> list[float | None]:
+        """Read and written. `source` is one of `SOURCES`, or dram."""
+        if source == "dram":
+            counts, size_bytes = [self.dram_bytes(access) for access in ACCESSES], 1
+        else:
+            counts, size_bytes = [self.sectors(source, access) for access in ACCESSES], SECTOR_BYTES
+        return [count.per_s * size_bytes / 1e9 if count else None for count in counts]
+
     def dram_bytes(self, access: str) -> Count | None:
         return self.counts.get(f"dram_{access}_bytes")
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from linkgauge.orchestrator.analysis.counter_summary import NewErrors
+from linkgauge.orchestrator.analysis.link_errors import NewErrors
 from linkgauge.orchestrator.check.baselines import LEAST_HOSTS
 from linkgauge.orchestrator.check.findings import Finding, Verdict
 from linkgauge.orchestrator.hosts import host_list

@@ -1,7 +1,6 @@
 """All checks of a run."""
 
-from linkgauge.orchestrator.analysis.counter_summary import ERROR_METRICS, new_errors
-from linkgauge.orchestrator.analysis.series import split_series
+from linkgauge.orchestrator.analysis.link_errors import errors_of
 from linkgauge.orchestrator.check import hardware
 from linkgauge.orchestrator.check.baselines import LEAST_HOSTS
 from linkgauge.orchestrator.check.findings import Finding, Verdict
@@ -36,8 +35,7 @@ def check(run: Run) -> Verdict:
     if not run.has_only_counters:
         hardware.check_gpu_counts(devices, max(wanted), verdict)
     hardware.check_pcie(devices, verdict)
-    errors = new_errors(split_series(run.compact("counters", ERROR_METRICS)))
-    hardware.note_link_errors(errors, verdict)
+    hardware.note_link_errors(errors_of(run), verdict)
     _say_what_is_unknown(run, verdict)
     verdict.exclude = host_list(map(_slurm_names(run).__getitem__, verdict.bad_hosts))
     return verdict

@@ -68,17 +68,17 @@ class Run:
         tables = [SCHEMAS[dataset].empty_table(), *self._read(dataset, ())]
         return pa.concat_tables(tables, promote_options="default")
 
-    def parts(self, dataset: str) -> Iterator[pa.Table]:
-        """One file at a time. Text is dictionary-encoded, which is far smaller and quicker."""
-        return self._read(dataset, _texts(dataset))
+    def parts(self, dataset: str, metrics: Sequence[str] | None = None) -> Iterator[pa.Table]:
+        """One file at a time; of `counters/`, perhaps only the rows of some metrics.
+
+        Text is dictionary-encoded, which is far smaller and quicker.
+        """
+        for part in self._read(dataset, _texts(dataset)):
+            yield part.filter(pc.is_in(part["metric"], pa.array(metrics))) if metrics else part
 
     def compact(self, dataset: str, metrics: Sequence[str] | None = None) -> pa.Table:
-        """All of `parts`, or of `counters/` only the rows of some metrics."""
-        tables = [
-            part if metrics is None else part.filter(pc.is_in(part["metric"], pa.array(metrics)))
-            for part in self.parts(dataset)
-        ]
-        tables = tables or [SCHEMAS[dataset].empty_table()]
+        """All of `parts`."""
+        tables = list(self.parts(dataset, metrics)) or [SCHEMAS[dataset].empty_table()]
         return pa.concat_tables(tables, promote_options="default")
 
     def _read(self, dataset: str, encoded: Sequence[str]) -> Iterator[pa.Table]:

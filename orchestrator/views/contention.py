@@ -17,6 +17,7 @@ from linkgauge.orchestrator.analysis.settings import (
 )
 from linkgauge.orchestrator.store.schema import Row
 from linkgauge.orchestrator.units import counted, format_seconds
+from linkgauge.orchestrator.views.counters import read_and_written
 from linkgauge.orchestrator.views.terminal import number, say, table
 
 _MOST_LINES = 40
@@ -88,20 +89,15 @@ def print_l2(summary: CounterSummary, test: Sequence[Row], out: Console) -> None
 
 
 def _l2_cells(use: GpuUse, clock_hz: float | None) -> dict[str, str]:
-    def pair(counts: Sequence[l2.Count | None], unit_bytes: int) -> str:
-        return " / ".join(f"{c.per_s * unit_bytes / 1e9:.0f}" if c else "-" for c in counts)
-
     traffic = use.l2
     assert traffic
     cells = {
-        f"L2 from {source.upper()}, GB/s r/w": pair(
-            [traffic.sectors(source, way) for way in l2.ACCESSES], l2.SECTOR_BYTES
-        )
+        f"L2 from {source.upper()}, GB/s r/w": read_and_written(traffic.gb_per_s(source), 0)
         for source in l2.SOURCES
     }
     return cells | {
         "L2 hits, %": number(traffic.hit_percent),
-        "DRAM, GB/s r/w": pair([traffic.dram_bytes(way) for way in l2.ACCESSES], 1),
+        "DRAM, GB/s r/w": read_and_written(traffic.gb_per_s("dram"), 0),
         "SM clock, MHz": number(clock_hz and clock_hz / 1e6),
         "power, W": number(use.mean_power_w),
     }

@@ -13,11 +13,10 @@ from linkgauge.orchestrator.analysis.counter_summary import (
     CounterSummary,
     GpuUse,
     LinkUse,
-    MetricSummary,
     StepCounters,
     by_step,
-    summarise_metrics,
 )
+from linkgauge.orchestrator.analysis.metric_summary import MetricSummary, summarise_metrics
 from linkgauge.orchestrator.analysis.payload import LOOPBACK
 from linkgauge.orchestrator.store.reader import Run
 from linkgauge.orchestrator.store.schema import Row
@@ -151,17 +150,16 @@ def _l2_lines(steps: Iterable[Labelled]) -> Iterator[list[str]]:
 
 
 def _l2_cells(gpu: GpuUse, traffic: l2.L2Traffic) -> list[str]:
-    def pair(counts: Sequence[l2.Count | None], size_bytes: int) -> str:
-        rates = (f"{count.per_s * size_bytes / 1e9:.1f}" if count else "-" for count in counts)
-        return " / ".join(rates) if any(counts) else ""
-
-    sectors = ([traffic.sectors(source, access) for access in l2.ACCESSES] for source in l2.SOURCES)
+    pairs = (traffic.gb_per_s(source) for source in (*l2.SOURCES, "dram"))
     return [
         gpu.device,
-        *(pair(counts, l2.SECTOR_BYTES) for counts in sectors),
-        pair([traffic.dram_bytes(access) for access in l2.ACCESSES], 1),
+        *(read_and_written(rates, 1) if rates != [None, None] else "" for rates in pairs),
         "" if traffic.hit_percent is None else f"{traffic.hit_percent:.1f}%",
     ]
+
+
+def read_and_written(rates: Sequence[float | None], decimals: int) -> str:
+    return " / ".join("-" if rate is None else f"{rate:.{decimals}f}" for rate in rates)
 
 
 def _place(item: MetricSummary) -> tuple[str, ...]:
