@@ -9,6 +9,9 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from linkgauge.workers.counters import gpu_drivers
+from linkgauge.workers.counters.sampler import SOURCES, Sampler
+from tests.sampled import Sampled
 from tests.support import ROOT, Command
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -113,3 +116,28 @@ def run_plan(start_plan):
 )
 def dispatch(request):
     return request.param
+
+
+@pytest.fixture
+def sample():
+    samplers = []
+
+    def start(source, gpus):
+        samplers.append(Sampler({source: SOURCES[source]}))
+        return Sampled(samplers[-1], gpus)
+
+    yield start
+    for sampler in samplers:
+        sampler.close()
+
+
+@pytest.fixture
+def drivers(tmp_path, monkeypatch):
+    """Binds GPUs to a kernel driver."""
+    monkeypatch.setattr(gpu_drivers, "DRIVERS", tmp_path / "drivers")
+
+    def bind(driver, *buses):
+        for bus in buses:
+            (tmp_path / "drivers" / driver / f"0000:{bus:02x}:00.0").mkdir(parents=True)
+
+    return bind

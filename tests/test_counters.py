@@ -4,6 +4,7 @@ import math
 import os
 import re
 import signal
+import sys
 import time
 from contextlib import closing
 from pathlib import Path
@@ -14,8 +15,9 @@ import pynvml
 import pytest
 
 from linkgauge.workers import messages as m
-from linkgauge.workers.counters import nvml
-from linkgauge.workers.counters.base import Probe, Wanted
+from linkgauge.workers.counters import amd_smi, level_zero, nvml
+from linkgauge.workers.counters.base import Probe, Unavailable, Wanted
+from linkgauge.workers.counters.catalogue import DEFAULT_GROUPS
 from linkgauge.workers.counters.cupti import plan_passes
 from linkgauge.workers.counters.cupti_library import Cupti
 from linkgauge.workers.counters.poller import pollers
@@ -169,3 +171,15 @@ def test_cupti_may_write_a_later_field_beyond_the_declared_size(monkeypatch):
     monkeypatch.setattr(cupti, "_library", SimpleNamespace(cuptiProfilerHostInitialize=initialize))
     parameters = cupti.call("ProfilerHostInitialize", chip=b"GH100")
     assert bytes(parameters)[48:56] == b"appended"  # six fields of 8 bytes
+
+
+@pytest.mark.parametrize(("source", "driver"), [(amd_smi, "amdgpu"), (level_zero, "xe")])
+def test_a_vendors_library_is_not_loaded_without_one_of_its_gpus_in_use(source, driver, drivers):
+    with pytest.raises(Unavailable, match=f"GPU was found.*{driver} driver"):
+        list(source.probes(Wanted(DEFAULT_GROUPS, None)))
+    drivers(driver, 0x01)
+    with pytest.raises(Unavailable, match=r"^no GPU is in use"):
+        list(source.probes(Wanted(DEFAULT_GROUPS, ())))
+    with pytest.raises(Unavailable, match=r"^no (AMD|Intel) GPU is in use"):
+        list(source.probes(Wanted(DEFAULT_GROUPS, (m.SampledGpu("G0", "0000:26:00.0"),))))
+    assert "amdsmi" not in sys.modules
