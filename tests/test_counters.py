@@ -22,6 +22,7 @@ from linkgauge.workers.counters.cupti import plan_passes
 from linkgauge.workers.counters.cupti_library import Cupti
 from linkgauge.workers.counters.poller import pollers
 from linkgauge.workers.counters.sampler import SOURCES, Sampler
+from linkgauge.workers.counters.streams import ByteStream
 from tests.support import wait_until
 
 START = m.StartSampling(100.0, ("power", "mem_usage"), None)
@@ -104,6 +105,53 @@ def test_a_wrapping_counter_is_kept_up_with_at_a_low_rate():
     (poller,) = pollers("test", [probe], ["pcie"], rate_hz=0.01)
     wait_until(lambda: len(calls) > 3)
     assert len(poller.take()[0].times_ns) == 8
+
+
+def stored(stream):
+    block = stream.take("test")
+    return np.frombuffer(block.times_ns, np.int64), np.frombuffer(block.values)
+
+
+@pytest.mark.parametrize(("read_ms", "samples"), [(0.6, 200), (9, 40), (19, 20)])
+def test_rates_between_byte_samples_hold_however_late_in_a_slow_read_they_were_taken(
+    read_ms, samples
+):
+    stream, read_ns = ByteStream([m.Series("pcie_tx_bytes")]), round(read_ms * 1e6)
+    for tick, share in enumerate(np.random.default_rng(0).integers(2, size=200), start=1):
+        before_ns = tick * 20_000_000
+        stream.add(before_ns, before_ns + read_ns, [60 * (before_ns + share * read_ns)])
+    times_ns, values = stored(stream)
+    assert times_ns.size == samples  # ten times the reading apart, in whole ticks
+    assert np.diff(values) / np.diff(times_ns) == pytest.approx(60, rel=0.1)
+
+
+def test_a_null_among_byte_samples_is_never_left_out():
+    stream = ByteStream([m.Series("pcie_tx_bytes")])
+    for tick, value in enumerate([1, 2, math.nan, 4, 5], start=1):
+        stream.add(tick * 20, tick * 20 + 15, [value])
+    assert stored(stream)[1] == pytest.approx([1, math.nan, 4], nan_ok=True)
+
+
+def test_a_slow_gauge_does_not_shift_the_time_of_a_byte_counter():
+    def slow_gauge():
+        time.sleep(0.02)
+        return [1]
+
+    counter = Probe([m.Series("pcie_tx_bytes")], lambda: [time.monotonic_ns()])
+    gauge = Probe([m.Series("pcie_width")], slow_gauge)
+    (poller,) = pollers("test", [gauge, counter], ["pcie"], rate_hz=20)
+    lags_ns = []
+
+    def has_enough():
+        for block in poller.take():
+            if block.series[0].metric == "pcie_tx_bytes":
+                lags_ns.extend(
+                    np.frombuffer(block.times_ns, np.int64) - np.frombuffer(block.values)
+                )
+        return len(lags_ns) >= 5
+
+    wait_until(has_enough)
+    assert np.nanmin(np.abs(lags_ns)) < 5e6  # the middle of the whole tick is 10 ms off
 
 
 def test_32_bit_counters_are_unwrapped_and_a_possible_missed_wrap_is_null():

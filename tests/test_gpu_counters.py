@@ -1,5 +1,6 @@
 """The hardware's own account of a transfer agrees with its payload, on a real GPU."""
 
+import numpy as np
 import pytest
 
 from tests.support import GIB
@@ -28,6 +29,26 @@ def test_pcie_bytes_come_to_a_little_more_than_the_payload(run_plan):
     print(run.stdout, (values[-1] - values[0]) / (40 * GIB))
     assert None not in values
     assert 1.0 <= (values[-1] - values[0]) / (40 * GIB) <= 1.15
+
+
+@pytest.mark.parametrize(("transfer", "way"), [("N->G0->C0", "tx"), ("C0->G0->N", "rx")])
+def test_no_pcie_rate_is_far_from_the_payload_while_a_kernel_fills_the_link(
+    run_plan, transfer, way
+):
+    plan = f"tests: [{{pattern: transfers, transfers: {transfer}, size: 256MiB, duration: 3s}}]"
+    run = run_plan(plan, gpus="0").expect(0)
+    (row,) = run.rows()
+    samples = run.rows("counters", metric=f"pcie_{way}_bytes")
+    inside = [each for each in samples if row["start_ns"] < each["time_ns"] < row["end_ns"]]
+    times_ns, values = (
+        np.array([each[key] for each in inside], float) for key in ("time_ns", "value")
+    )
+    ratios = np.diff(values) / np.diff(times_ns) / row["gb_per_s"]
+    print(run.stdout, len(inside), ratios.round(2))
+    known = ratios[np.isfinite(ratios)]
+    assert known.size or way == "rx"  # reads can be so slow that every sample may hide a wrap
+    # A kernel's packets carry 128 bytes, with some 24 of protocol.
+    assert known == pytest.approx(152 / 128, rel=0.13)
 
 
 def test_l2_sectors_show_who_moved_the_data(run_plan):

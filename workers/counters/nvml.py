@@ -1,4 +1,4 @@
-"""NVIDIA GPUs, through NVML. Only calls that answer in under a millisecond are used."""
+"""NVIDIA GPUs, through NVML. Only calls that do not wait out an interval are used."""
 
 import math
 import time
@@ -118,7 +118,7 @@ _READS: dict[tuple[str, ...], Callable[[Any], Sequence[float]]] = {
 
 def probes(wanted: Wanted) -> Iterator[Probe]:
     for device, _, gpu in wanted_gpus(wanted):
-        with suppress(pynvml.NVMLError, KeyError):  # first, so that its time is that of its tick
+        with suppress(pynvml.NVMLError, KeyError):
             lanes = pynvml.nvmlDeviceGetMaxPcieLinkWidth(gpu)
             most_per_s = lanes * TRANSFERS_PER_S[pynvml.nvmlDeviceGetMaxPcieLinkGeneration(gpu)] / 8
             totals = Unwrapped(partial(_fields, gpu, _PCIE_BYTES), most_per_s)

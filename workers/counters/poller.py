@@ -3,12 +3,13 @@
 import math
 import threading
 import time
-from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import filterfalse
 
 from linkgauge.workers.counters.base import KEEP_UP_S, Probe
 from linkgauge.workers.counters.catalogue import METRICS
+from linkgauge.workers.counters.streams import ByteStream, Stream
 from linkgauge.workers.messages import SampleBlock, Series
 
 _GAP_PERIODS = 3
@@ -28,6 +29,11 @@ def pollers(
     return (Poller(source, own, groups, hertz) for (_, hertz), own in alike.items())
 
 
+def _counts_bytes(probe: Probe) -> bool:
+    metrics = [METRICS[series.metric] for series in probe.series]
+    return all(m.kind == "cumulative" for m in metrics) and any(m.unit == "B" for m in metrics)
+
+
 class Poller:
     passes = 1
 
@@ -37,12 +43,15 @@ class Poller:
         self._source = source
         self._probes = probes
         self._period_s = 1 / rate_hz
-        offered = [series for probe in probes for series in probe.series]
-        self._kept = [n for n, item in enumerate(offered) if METRICS[item.metric].group in groups]
-        self.series = tuple(offered[n] for n in self._kept)
-        self._lock = threading.Lock()
-        self._samples = (array("q"), array("d"))
-        self._gaps = (array("q"), array("d"))
+        self._most_s = max(_LEAST_GAP_S, _GAP_PERIODS * self._period_s)
+        self._groups = groups
+        self._streams: dict[Stream, list[Probe]] = {}
+        for kind, select in ((ByteStream, filter), (Stream, filterfalse)):
+            if own := list(select(_counts_bytes, probes)):
+                series = [item for probe in own for item in probe.series if self._wants(item)]
+                self._streams[kind(series, self._most_s)] = own
+        self.series = tuple(series for stream in self._streams for series in stream.series)
+        self._gaps = Stream([Series("sample_gap", self.series[0].device)])
         self._last_ns = time.monotonic_ns()
         threading.Thread(target=self._poll, daemon=True).start()
 
@@ -50,16 +59,11 @@ class Poller:
         """It has only one pass, and goes on during the others."""
 
     def take(self) -> list[SampleBlock]:
-        gap = (Series("sample_gap", self.series[0].device),)
-        blocks = []
-        with self._lock:
-            for series, (times, values) in ((self.series, self._samples), (gap, self._gaps)):
-                if times:
-                    blocks.append(
-                        SampleBlock(self._source, series, times.tobytes(), values.tobytes())
-                    )
-                    del times[:], values[:]
-        return blocks
+        blocks = (stream.take(self._source) for stream in (*self._streams, self._gaps))
+        return [block for block in blocks if block.times_ns]
+
+    def _wants(self, series: Series) -> bool:
+        return METRICS[series.metric].group in self._groups
 
     def _poll(self) -> None:
         keepers = [probe.keep_up for probe in self._probes if probe.keep_up]
@@ -77,23 +81,21 @@ class Poller:
             time.sleep(max(0.0, due - time.monotonic()))
 
     def _tick(self) -> None:
-        before_ns = time.monotonic_ns()
-        values = [
-            value
-            for probe in self._probes
-            for value in _read(probe) or [math.nan] * len(probe.series)
-        ]
-        after_ns = time.monotonic_ns()
-        most_s = max(_LEAST_GAP_S, _GAP_PERIODS * self._period_s)
-        if (after_ns - before_ns) / 1e9 > most_s:  # nobody knows when each of them held
-            values = [math.nan] * len(values)
-        with self._lock:
-            self._samples[0].append((before_ns + after_ns) // 2)
-            self._samples[1].extend(values[n] for n in self._kept)
-            if (gap_s := (after_ns - self._last_ns) / 1e9) > most_s:
-                self._gaps[0].append(after_ns)
-                self._gaps[1].append(gap_s)
-        self._last_ns = after_ns
+        for stream, probes in self._streams.items():
+            before_ns = time.monotonic_ns()
+            read = [_read(probe) or [math.nan] * len(probe.series) for probe in probes]
+            after_ns = time.monotonic_ns()
+            values = [
+                value
+                for probe, own in zip(probes, read, strict=True)
+                for series, value in zip(probe.series, own, strict=True)
+                if self._wants(series)
+            ]
+            stream.add(before_ns, after_ns, values)
+        now_ns = time.monotonic_ns()
+        if (gap_s := (now_ns - self._last_ns) / 1e9) > self._most_s:
+            self._gaps.add(now_ns, now_ns, [gap_s])
+        self._last_ns = now_ns
 
 
 def _read(probe: Probe) -> Sequence[float] | None:
