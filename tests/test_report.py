@@ -108,6 +108,17 @@ def test_hosts_are_set_beside_each_other_and_a_link_slow_both_ways_has_two_marks
     assert report.outlines("all_to_all") == 2
 
 
+def test_a_health_checks_map_has_each_direction_alone_and_its_table_is_open(tmp_path):
+    def rate(op, alone):
+        return 37 if op.blocks else 52 if op.destinations else 50  # both ways share the SMs
+
+    report = Report(simulate(tmp_path, "healthcheck", hosts(1, 1), rate)[0])
+    assert {"50.0", "52.0"} <= set(report.labels("healthcheck"))
+    assert "37.0" not in report.labels("healthcheck")
+    assert "|50.0|52.0|74.0|" in report.text["tables"]
+    assert "<details open" in report.html
+
+
 def test_the_hosts_behind_a_slow_boundary_are_marked(tmp_path):
     def rate(op, alone):
         return 15 if (op.src.rank < 6) != (op.dst.rank < 6) else 25

@@ -79,6 +79,7 @@ def _heat_map(matrix: Matrix) -> Plot:
     is_merged = matrix.ops.values.size > np.count_nonzero(np.isfinite(values) | (states > 0))
     notes = {
         _what_moved(matrix.ops): True,
+        "One direction at a time.": matrix.ops.pattern == "healthcheck",
         "Darker is slower.": True,
         f"A cell covers {down_by} by {across_by} links.": down_by * across_by > 1,
         "Each cell is the slowest of its ops.": is_merged,

@@ -1,7 +1,7 @@
 """A test's links as a grid, with the places that the verdict names."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -52,6 +52,8 @@ class Matrix:
 
 def matrix_of(ops: Ops, places: Places, findings: Sequence[Finding]) -> Matrix | None:
     """None unless the test has links to set beside each other."""
+    if ops.pattern == "healthcheck":
+        ops = _one_way(ops)
     if ops.op in ("collective", "gemm") or np.isnan(ops.values).all():
         return None
     own = [finding for finding in findings if finding.test in (None, ops.title)]
@@ -66,9 +68,17 @@ def matrix_of(ops: Ops, places: Places, findings: Sequence[Finding]) -> Matrix |
     cells, numbers = distinct(matrix.down.of_ops, matrix.across.of_ops)
     settings = (ops.coded(column)[0] for column in ("size_bytes", "blocks", "threads"))
     # The slowest of a range of sizes or of block counts says nothing about a link.
-    is_swept = distinct(numbers, *settings)[0].size > cells.size and ops.pattern != "healthcheck"
+    is_swept = distinct(numbers, *settings)[0].size > cells.size
     is_wide = not matrix.is_between_hosts and len(matrix.across.names) > _MOST_LINKS
     return None if cells.size < 2 or is_swept or is_wide else matrix
+
+
+def _one_way(ops: Ops) -> Ops:
+    """Each direction is slower while the other runs, and would stand for the link."""
+    steps, modes = ops.table["step_index"].to_numpy(), ops.table["mode"]
+    both = np.intersect1d(steps[among(modes, "read")], steps[among(modes, "write")])
+    kept = ~np.isin(steps, both)
+    return replace(ops, table=ops.table.filter(kept), positions=ops.positions[kept])
 
 
 def _positions(ops: Ops, column: str, names: Sequence[str]) -> NDArray[np.int64]:

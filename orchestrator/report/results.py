@@ -31,6 +31,7 @@ from linkgauge.orchestrator.views.terminal import number
 SUMMARY_HEADERS = ("test", "op", "ok", "failed", "skipped", "slowest", "median", "fastest", "unit")
 _MOST_PLOTS = 16
 _MOST_TESTS_IN_FULL = 100
+_MOST_OPS_UNFOLDED = 256
 
 
 @dataclass
@@ -58,6 +59,7 @@ class Results:
     ) -> None:
         self._places, self._findings, self._summary = places, findings, summary
         self._tests = run.manifest["plan"]["tests"]
+        self._is_short = run.statuses.total() <= _MOST_OPS_UNFOLDED and len(run.tests) <= 4
         self.titles = {
             index: title_of(test["name"], test["sweep"]) for index, test in enumerate(self._tests)
         }
@@ -130,7 +132,7 @@ class Results:
             if self._summary:
                 counters.print_steps(self._summary, rows, out, whole=False)
             blocks = blocks_of(tables_of(rows)) + out.blocks
-        self._tables[test.index] = Folded(self.titles[test.index], blocks)
+        self._tables[test.index] = Folded(self.titles[test.index], blocks, self._is_short)
 
 
 def _summary_line(ops: Ops, is_study: bool) -> Sequence[str]:
