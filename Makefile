@@ -9,13 +9,19 @@ GPU_EXTRA := $(if $(CUDA),$(if $(filter 12,$(CUDA)),cuda12,cuda13),$(if $(ROCM),
 comma := ,
 extras = $(if $(strip $1$(GPU_EXTRA)),[$1$(if $(and $1,$(GPU_EXTRA)),$(comma))$(GPU_EXTRA)])
 
-.PHONY: quick test lint
+.PHONY: quick test test-oldest lint
 
 quick: $(VENV)/has-linkgauge
 	$(BIN)/linkgauge run quick
 
 test: $(VENV)/has-test
 	$(BIN)/python -m pytest -n 2 --dist loadgroup $(PYTEST_ARGS)
+
+# Clusters often have old libraries. These tests are those that lean most on theirs.
+OLDEST_TESTS := api check compare completion counter_summary format import json_schema plan report
+test-oldest: $(VENV)/has-oldest
+	$(VENV)/oldest/bin/python -m pytest -n 2 -m "not (chromium or mpi or ray)" \
+		--disable-warnings $(OLDEST_TESTS:%=tests/test_%.py)
 
 lint: $(VENV)/has-test
 	$(BIN)/ruff check .
@@ -35,4 +41,12 @@ $(VENV)/has-test: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --editable ".$(call extras,test$(comma)lint)" mpich
 	$(BIN)/pip install --quiet --no-deps --upgrade --target $(VENV)/amdsmi-6 "amdsmi==6.4.*"
 	$(BIN)/pip install --quiet --no-deps --upgrade --target $(VENV)/amdsmi-7 "amdsmi==7.0.*"
+	touch $@
+
+# Every dependency at the least version that pyproject.toml allows. NumPy's needs Python 3.10 or 3.11.
+$(VENV)/has-oldest: pyproject.toml | $(BIN)/python
+	$(PYTHON) -m venv $(VENV)/oldest
+	sed -n '/^dependencies/,/^]/s/^ *"\(.*\)>=\(.*\)",/\1==\2.*/p' pyproject.toml > $(VENV)/oldest/pins
+	$(VENV)/oldest/bin/pip install --quiet --requirement $(VENV)/oldest/pins --editable ".[perfetto]" \
+		hypothesis jsonschema "pandas<2.2" pytest pytest-timeout pytest-xdist
 	touch $@

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, ClassVar, Literal, TypeVar, get_args
 
-from pydantic import BeforeValidator, PlainSerializer
+from pydantic import BeforeValidator
 
 from linkgauge.orchestrator.cluster import Cluster, Memory, Scope
 from linkgauge.orchestrator.patterns.notation import DeviceName, parse_device
@@ -142,7 +142,7 @@ class Traffic(Params):
 
 T = TypeVar("T", bound=Traffic)
 
-_Device = Annotated[DeviceName, from_text(parse_device), PlainSerializer(str, return_type=str)]
+_Device = Annotated[DeviceName, from_text(parse_device), fields.AS_TEXT]
 
 
 class OverDevices(Traffic):

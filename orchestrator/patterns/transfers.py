@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import product
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, PlainSerializer
+from pydantic import BeforeValidator
 
 from linkgauge.orchestrator.cluster import Cluster, Rank
 from linkgauge.orchestrator.patterns.base import Misfit, Step
@@ -38,9 +38,7 @@ _BATCHED = "batched DMA is not supported. Write a D transfer for each destinatio
 class Item(Model):
     """One transfer, with any settings that differ from its test's."""
 
-    transfer: Annotated[
-        TransferName, from_text(parse_transfer), PlainSerializer(str, return_type=str)
-    ]
+    transfer: Annotated[TransferName, from_text(parse_transfer), fields.AS_TEXT]
     size: fields.Size | None = None
     blocks: fields.BlocksOrBest | None = None
     threads: fields.Threads | None = None

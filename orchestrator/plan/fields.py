@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationInfo
+from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainSerializer, ValidationInfo
 
 from linkgauge.orchestrator import units
 from linkgauge.orchestrator.errors import suggest
@@ -12,6 +12,8 @@ from linkgauge.orchestrator.plan.characters import as_ascii, as_key, is_one_line
 
 _MOST_BLOCKS = 2**30
 _ON, _OFF = ("true", "yes", "on"), ("false", "no", "off")
+
+AS_TEXT = PlainSerializer(lambda value: str(value), return_type=str)  # pydantic 2.7 refuses `str`
 
 
 class Model(BaseModel):

@@ -29,7 +29,8 @@ def coded(column: pa.ChunkedArray) -> tuple[Indices, list[Any]]:
 
 def coded_texts(column: pa.ChunkedArray) -> tuple[NDArray[np.int32], NDArray[np.object_]]:
     """As `coded`, in half the memory and with the texts as an array that the codes can index."""
-    whole = column.dictionary_encode().unify_dictionaries().combine_chunks()
+    encoded = column if pa.types.is_dictionary(column.type) else column.dictionary_encode()
+    whole = encoded.unify_dictionaries().combine_chunks()
     names = np.array([*whole.dictionary.to_pylist(), None], object)
     return whole.indices.fill_null(names.size - 1).to_numpy(), names
 
