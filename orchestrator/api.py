@@ -4,6 +4,7 @@ import copy
 import io
 import operator
 import os
+import re
 import signal
 import threading
 from collections.abc import Iterable, Iterator, Mapping
@@ -33,6 +34,17 @@ from linkgauge.orchestrator.views.progress import ProgressView
 from linkgauge.orchestrator.views.terminal import console
 
 _Path = str | os.PathLike[str]
+
+_ARGUMENTS = {
+    "-o": "output",
+    "--set": "settings",
+    "--ranks": "ranks",
+    "--gpus": "gpus",
+    "--dispatch": "dispatch",
+    "--resume": "resume=True",
+}
+"""For the flags that messages name."""
+_FLAG = re.compile(rf"(?<!\S)({'|'.join(_ARGUMENTS)})(?![\w-])")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -247,6 +259,7 @@ def _dispatching(choice: str) -> Iterator[Dispatcher | None]:
         code = 0
     except LinkgaugeError as error:
         code = error.exit_code
+        error.args = (_FLAG.sub(lambda flag: _ARGUMENTS[flag[0]], str(error)),)
         raise
     finally:
         if dispatcher:

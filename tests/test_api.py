@@ -152,6 +152,14 @@ def test_bad_arguments_are_input_errors(plan, options, message):
         linkgauge.run(plan, **options)
 
 
+def test_errors_name_arguments_and_not_flags():
+    linkgauge.run(plan_of(COPY), output="a-o", **ALONE)
+    with pytest.raises(linkgauge.InputError, match=r"/a-o .* Give output .* with resume=True\.$"):
+        linkgauge.run(plan_of(COPY), output="a-o", **ALONE)
+    with pytest.raises(linkgauge.PlanError, match=r"^settings sise=1"):
+        linkgauge.run("quick", settings={"sise": 1})
+
+
 def test_loading_what_is_no_run_is_an_input_error():
     with pytest.raises(linkgauge.InputError, match="not a run directory"):
         linkgauge.load(".")
