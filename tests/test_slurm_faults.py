@@ -132,6 +132,21 @@ def an_mpi_job_outlives_dead_nodes_even_that_of_rank_0(folder):
         assert_nothing_is_left(cluster, nodes(3, 4, 6, 8))
 
 
+def of_two_nodes_the_one_that_was_cut_off_is_blamed_though_it_had_the_driver(folder):
+    with SlurmCluster(2) as cluster:
+        job = Job(folder, cluster, surveys=12)
+        features = "AvailableFeatures=any,batch", "ActiveFeatures=any,batch"
+        cluster.ask("scontrol", "update", "NodeName=node2", *features)
+        job.submit("--nodes=2", "--", "--constraint=any|batch", "--batch=batch")
+        job.goes_on()
+        cluster.control("cut", "node1")
+        job.wait_for(lambda: "Relaunch 1 of at most 5, on node2." in job.log)
+        give_up_on(cluster, nodes(1))
+        job.finish().expect(1)
+        assert job.run.manifest["status"] == "complete"
+        assert json.loads(job.cli("check", "run", "--json").stdout)["bad_hosts"] == nodes(1)
+
+
 def frozen_ranks_are_left_out_and_submit_resumes_once_relaunches_run_out(folder):
     with SlurmCluster(4) as cluster:
         job = Job(folder, cluster, surveys=4)
@@ -224,6 +239,7 @@ def outcomes(request, tmp_path_factory):
         a_signalled_job_keeps_its_rows_and_is_requeued_unless_cancelled,
         an_mpi_job_outlives_dead_nodes_even_that_of_rank_0,
         frozen_ranks_are_left_out_and_submit_resumes_once_relaunches_run_out,
+        of_two_nodes_the_one_that_was_cut_off_is_blamed_though_it_had_the_driver,
         pytest.param(a_ray_job_starts_and_goes_on_without_dead_nodes, marks=pytest.mark.ray),
     ],
 )
