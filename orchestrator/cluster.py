@@ -55,6 +55,11 @@ class Cluster:
     def has_gpus(self) -> bool:
         return bool(self._listings)
 
+    def first_ranks(self) -> dict[str, int]:
+        """For each host that still takes part, the lowest of its ranks that does."""
+        present = (rank for rank in reversed(self.ranks) if rank.index not in self.left_out)
+        return {rank.host: rank.index for rank in present}
+
     def host(self, device: Device) -> str:
         return self.ranks[device.rank].host
 

@@ -15,9 +15,10 @@ from pathlib import Path
 
 from linkgauge.orchestrator.check.verdict import check
 from linkgauge.orchestrator.errors import InputError, Stopped
+from linkgauge.orchestrator.hosts import host_list
 from linkgauge.orchestrator.plan.model import Plan
 from linkgauge.orchestrator.store.reader import open_run
-from linkgauge.slurm.allocation import fold, out_of_service
+from linkgauge.slurm.allocation import out_of_service
 from linkgauge.slurm.run_state import is_locked, read_state
 from linkgauge.slurm.settings import read_settings
 
@@ -138,7 +139,7 @@ def resubmit(directory: Path, sbatch_args: Sequence[str], requeue: bool) -> Subm
     placement = []
     if nodes := state.nodes - state.at_fault:
         nodes = nodes - out_of_service(nodes) or nodes
-        placement = [f"--nodes={len(nodes)}", f"--nodelist={fold(nodes)}"]
+        placement = [f"--nodes={len(nodes)}", f"--nodelist={host_list(nodes)}"]
     environment = {"LINKGAUGE_REQUEUES": str(REQUEUES)} if requeue else {}
     return _sbatch(directory, [*first_args, *placement, *sbatch_args], environment | os.environ)
 

@@ -11,18 +11,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from threading import Event
 
-from ClusterShell.NodeSet import NodeSet
-
 from linkgauge.orchestrator.errors import InputError, Stopped
+from linkgauge.orchestrator.hosts import host_list
 
 _CONTROLLER_TIMEOUT_S = 60.0
 _PROBES_AT_ONCE = 64
 _UPDATE_RETRIES = 10
 _ANSWER = 'test -x "$0" && echo "linkgauge-probe $SLURMD_NODENAME $(uname -n)"'
-
-
-def fold(nodes: Collection[str]) -> str:
-    return str(NodeSet.fromlist(list(nodes)))
 
 
 def srun(nodes: Collection[str], tasks_per_node: int) -> list[str]:
@@ -31,7 +26,8 @@ def srun(nodes: Collection[str], tasks_per_node: int) -> list[str]:
     Every task sees all cores and GPUs of its node. Binding GPUs to ranks would cost peer access.
     """
     return [
-        *("srun", "--overlap", "--cpu-bind=none", "--gpu-bind=none", f"--nodelist={fold(nodes)}"),
+        *("srun", "--overlap", "--cpu-bind=none", "--gpu-bind=none"),
+        f"--nodelist={host_list(nodes)}",
         *(f"--nodes={len(nodes)}", f"--ntasks={len(nodes) * tasks_per_node}"),
         f"--ntasks-per-node={tasks_per_node}",
     ]
@@ -51,7 +47,7 @@ def out_of_service(nodes: Collection[str]) -> set[str]:
     """A job that asked for one of these would wait until somebody repairs it."""
     states = "--states=down,drain,fail,no_respond"
     with suppress(Stopped):
-        return set(_ask("sinfo", "-h", "-N", "-o%N", states, f"--nodes={fold(nodes)}").split())
+        return set(_ask("sinfo", "-h", "-N", "-o%N", states, f"--nodes={host_list(nodes)}").split())
     return set()
 
 
@@ -95,7 +91,7 @@ class Allocation:
     def ask_for(self, nodes: Collection[str]) -> None:
         """For the job's next start. Before `requeue`, this would shrink the running job."""
         tasks = len(nodes) * self.ranks_per_node
-        changes = [f"ReqNodeList={fold(nodes)}", f"NumNodes={len(nodes)}-{len(nodes)}"]
+        changes = [f"ReqNodeList={host_list(nodes)}", f"NumNodes={len(nodes)}-{len(nodes)}"]
         changes += [f"NumTasks={tasks}", f"NumCPUs={tasks}"]
         for _ in range(_UPDATE_RETRIES):  # refused while accounting enters the requeued job
             with suppress(Stopped):

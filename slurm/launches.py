@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from threading import Event
 
 from linkgauge.orchestrator.errors import InputError, Stopped
+from linkgauge.orchestrator.hosts import host_list
 from linkgauge.orchestrator.interrupts import INTERRUPTED
-from linkgauge.slurm.allocation import Allocation, end, fold, srun
+from linkgauge.slurm.allocation import Allocation, end, srun
 from linkgauge.slurm.settings import Settings
 
 
@@ -99,13 +100,13 @@ def under_ray(request: Request) -> Iterator[Launch]:
             joined = _joined(len(nodes), step, request, environment)
             if absent := [node for node, host in request.hosts.items() if host not in joined]:
                 if not request.stop.is_set():
-                    print(f"Ray did not start on {fold(absent)}.", flush=True)
+                    print(f"Ray did not start on {host_list(absent)}.", flush=True)
                 if 2 * len(absent) > len(nodes) or request.stop.is_set():
                     yield Launch(None, here)
                     return
             ranks = len(joined) * request.allocation.ranks_per_node
             command = _module("linkgauge", "run", f"--ranks={ranks}", *request.arguments)
-            command += ["--dispatch=ray", *([f"--dead={fold(absent)}"] if absent else [])]
+            command += ["--dispatch=ray", *([f"--dead={host_list(absent)}"] if absent else [])]
             with _running(command, request, environment) as driver:
                 yield Launch(driver, here)
         finally:  # each node's Ray ends, and clears its folder, when its input does

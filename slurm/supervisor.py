@@ -12,8 +12,9 @@ from pathlib import Path
 from threading import Event
 
 from linkgauge.orchestrator.errors import InputError, LinkgaugeError, Stopped
+from linkgauge.orchestrator.hosts import host_list
 from linkgauge.orchestrator.interrupts import INTERRUPTED, STOP_SIGNALS
-from linkgauge.slurm.allocation import Allocation, fold, out_of_service
+from linkgauge.slurm.allocation import Allocation, out_of_service
 from linkgauge.slurm.launches import LAUNCHES, Request
 from linkgauge.slurm.run_state import RunState, is_locked, read_state
 from linkgauge.slurm.settings import Settings, read_settings
@@ -66,7 +67,7 @@ class Supervisor:
         for relaunches in range(most + 1):
             hosts = self._usable_hosts()
             if relaunches:
-                _say(f"Relaunch {relaunches} of at most {most}, on {fold(hosts)}.")
+                _say(f"Relaunch {relaunches} of at most {most}, on {host_list(hosts)}.")
             before = read_state(self._directory)
             ending, driver_node = self._launch(hosts)
             after = read_state(self._directory)
@@ -85,7 +86,7 @@ class Supervisor:
         raise Stopped(f"the run is not complete after {most} relaunches (LINKGAUGE_RELAUNCHES)")
 
     def _launch(self, hosts: dict[str, str]) -> tuple[Ending, str]:
-        dead = [f"--dead={fold(self._dead)}"] if self._dead else []
+        dead = [f"--dead={host_list(self._dead)}"] if self._dead else []
         arguments = [*self._arguments, *dead]
         request = Request(self._allocation, self._settings, hosts, arguments, self._stop)
         with self._launcher(request) as launch:
@@ -106,7 +107,7 @@ class Supervisor:
         if self._stop.is_set():
             raise Stopped(INTERRUPTED)
         if silent := self._hosts.keys() - answers.keys():
-            _say(f"No answer from {fold(silent)}.")
+            _say(f"No answer from {host_list(silent)}.")
         self._bury(silent)
         self._hosts = {node: answers[node] for node in self._hosts}
         return silent
@@ -115,7 +116,7 @@ class Supervisor:
         self._dead |= nodes
         self._hosts = {node: host for node, host in self._hosts.items() if node not in nodes}
         if 2 * len(self._dead) > len(self._allocation.nodes):
-            raise Stopped(f"most of the job's nodes have failed: {fold(self._dead)}")
+            raise Stopped(f"most of the job's nodes have failed: {host_list(self._dead)}")
 
     def _usable_hosts(self) -> dict[str, str]:
         if not wait_for_lock(self._directory, self._settings, self._stop):
@@ -128,7 +129,7 @@ class Supervisor:
             return hosts
         raise Stopped(
             f"this job has none of the nodes that the run can go on with. "
-            f"Resume it with --nodelist={fold(state.nodes - state.at_fault)}"
+            f"Resume it with --nodelist={host_list(state.nodes - state.at_fault)}"
         )
 
     def _check(self) -> int:

@@ -4,6 +4,7 @@ import statistics
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from linkgauge.orchestrator.grouping import grouped
 from linkgauge.orchestrator.plan.model import title_of
 from linkgauge.orchestrator.store.schema import Row
 
@@ -55,11 +56,8 @@ class Choice:
 
 
 def studies(rows: Iterable[Row]) -> list[list[Row]]:
-    found: dict[str, list[Row]] = {}
-    for row in rows:
-        if row["study_id"]:
-            found.setdefault(row["study_id"], []).append(row)
-    return list(found.values())
+    in_studies = (row for row in rows if row["study_id"])
+    return list(grouped(in_studies, lambda row: row["study_id"]).values())
 
 
 def settings_of(test: Sequence[Row]) -> list[Setting]:
@@ -74,10 +72,7 @@ def settings_of(test: Sequence[Row]) -> list[Setting]:
 
 
 def choices(settings: Iterable[Setting]) -> list[Choice]:
-    by_work: dict[tuple[object, ...], list[Setting]] = {}
-    for setting in settings:
-        by_work.setdefault(setting.work, []).append(setting)
-    return [Choice(alike) for alike in by_work.values()]
+    return [Choice(alike) for alike in grouped(settings, lambda setting: setting.work).values()]
 
 
 def slowdown_of(row: Row) -> Slowdown | None:

@@ -1,19 +1,16 @@
 """What each link should do, judged from its like. docs/check.md gives the reasoning."""
 
 import math
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from statistics import NormalDist, median
-from typing import TypeVar
 
 import numpy as np
 
 from linkgauge.orchestrator.check.links import LATENCY, Links, positions_by, split
+from linkgauge.orchestrator.grouping import grouped
 from linkgauge.orchestrator.store.columns import Floats, distinct
-
-K = TypeVar("K", bound=Hashable)
-T = TypeVar("T")
 
 _PATTERNS_WITHOUT_SHARED_LINKS = ("survey", "latency", "ring")
 """Under the others' loads a link's rate says more about its rivals than about itself."""
@@ -80,13 +77,6 @@ def comparisons(pattern: str, links: Links) -> Iterator[Comparison]:
             for own in split(alike, alike.src_host):
                 if within := _within_a_host(own.where(is_gpu[own.src] & is_gpu[own.dst])):
                     yield within
-
-
-def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
-    groups: dict[K, list[T]] = {}
-    for item in items:
-        groups.setdefault(key(item), []).append(item)
-    return groups
 
 
 def with_retests(links: Links) -> Links:

@@ -7,10 +7,11 @@ from typing import Literal
 
 import numpy as np
 
-from linkgauge.orchestrator.check.baselines import Comparison, grouped
+from linkgauge.orchestrator.check.baselines import Comparison
 from linkgauge.orchestrator.check.findings import SHARE_TO_CONVICT
 from linkgauge.orchestrator.check.links import LATENCY, End, Link, Links, positions_by
 from linkgauge.orchestrator.components import components
+from linkgauge.orchestrator.grouping import grouped
 from linkgauge.orchestrator.hosts import in_order
 from linkgauge.orchestrator.store.columns import Indices, Mask
 

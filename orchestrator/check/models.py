@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from linkgauge.orchestrator.check.baselines import Comparison, grouped
+from linkgauge.orchestrator.check.baselines import Comparison
 from linkgauge.orchestrator.check.blame import Hub, blame
 from linkgauge.orchestrator.check.findings import Finding, Verdict
 from linkgauge.orchestrator.check.gather import COLUMNS, links_of
 from linkgauge.orchestrator.check.links import BANDWIDTH, UNDISTURBED, End, Link, Links, split
 from linkgauge.orchestrator.check.slow import name_of
+from linkgauge.orchestrator.grouping import grouped
 from linkgauge.orchestrator.hosts import host_list, in_order
 from linkgauge.orchestrator.patterns.base import is_model
 from linkgauge.orchestrator.store.schema import Row

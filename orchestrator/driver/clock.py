@@ -44,11 +44,8 @@ class Clock:
     def _sync(self) -> None:
         """A host read its clock between our send and our receive, so the bound is half the trip."""
         best = {socket.gethostname(): self._own}
-        present = (rank for rank in self._cluster.ranks if rank.index not in self._cluster.left_out)
-        firsts = {
-            rank.host: rank.index for rank in reversed(list(present)) if rank.host not in best
-        }
-        remote = {rank: host for host, rank in firsts.items()}
+        firsts = self._cluster.first_ranks()
+        remote = {rank: host for host, rank in firsts.items() if host not in best}
         for _ in range(_PINGS if remote else 0):
             before_ns = self.now_ns()
             pongs = self._agents.ask(dict.fromkeys(remote, Ping()), _PING_TIMEOUT_S)

@@ -36,9 +36,7 @@ class Samplers:
         self._collected_ns = 0
         self.sources: dict[str, m.Sampling] = {}
         """What each host reads."""
-        present = [rank for rank in cluster.ranks if rank.index not in cluster.left_out]
-        firsts = {rank.host: rank.index for rank in reversed(present) if counters.groups}
-        self._ranks = sorted(firsts.values())
+        self._ranks = sorted(cluster.first_ranks().values()) if counters.groups else []
         requests = {
             rank: m.StartSampling(counters.rate, counters.chosen_groups, _gpus(cluster, rank))
             for rank in self._ranks

@@ -3,13 +3,10 @@
 from collections import Counter
 from collections.abc import Iterator
 
-import numpy as np
-import pyarrow.compute as pc
-
 from linkgauge.orchestrator.analysis.flags import FLAGS
+from linkgauge.orchestrator.analysis.tallies import flags_of, reasons_of
 from linkgauge.orchestrator.report.page import Block, Table, Text
 from linkgauge.orchestrator.report.transcript import bounded
-from linkgauge.orchestrator.store.columns import coded, distinct
 from linkgauge.orchestrator.store.reader import Run
 from linkgauge.orchestrator.store.stored import StoredTest
 from linkgauge.orchestrator.views.tables.cells import hosts_of
@@ -43,27 +40,17 @@ def problems(run: Run, titles: dict[int, str]) -> Iterator[Block]:
 
 
 def _reasons(test: StoredTest, title: str) -> Iterator[tuple[str, ...]]:
-    if all(table["reason"].null_count == table.num_rows for table in test.tables("reason")):
-        return
-    counts: Counter[tuple[str, str]] = Counter()
-    examples: dict[tuple[str, str], str] = {}
-    for table in test.tables("status", "reason", "description", "src_host", "dst_host"):
-        firsts, numbers = distinct(coded(table["status"])[0], coded(table["reason"])[0])
-        for row, count in zip(table.take(firsts).to_pylist(), np.bincount(numbers), strict=True):
-            if row["reason"]:
-                key = ("note" if row["status"] == "ok" else row["status"], row["reason"])
-                counts[key] += int(count)
-                examples.setdefault(key, f"{row['description']} ({hosts_of(row)})")
-    for (status, reason), count in counts.most_common():
-        yield status, title, f"{count:,}", examples[status, reason], reason
+    for reason in sorted(reasons_of(test), key=lambda reason: -reason.count):
+        status = "note" if reason.status == "ok" else reason.status
+        example = f"{reason.first['description']} ({hosts_of(reason.first)})"
+        yield status, title, f"{reason.count:,}", example, reason.text
 
 
 def _flags(run: Run, titles: dict[int, str]) -> Iterator[tuple[str, ...]]:
     counts: dict[str, Counter[str]] = {}
     for test in run.tests:
-        for table in test.tables("flags"):
-            for item in pc.list_flatten(table["flags"]).value_counts().to_pylist():
-                counts.setdefault(item["values"], Counter())[titles[test.index]] += item["counts"]
+        for flag, count in flags_of(test).items():
+            counts.setdefault(flag, Counter())[titles[test.index]] += count
     for flag, by_test in sorted(counts.items()):
         names = [f"{title} ({count:,})" for title, count in by_test.items()]
         if more := len(names[_MOST_TESTS_NAMED:]):

@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from numpy.typing import NDArray
 
 from linkgauge.orchestrator.analysis.series import PROFILER, Series, rate_unit, split_series
+from linkgauge.orchestrator.grouping import grouped
 from linkgauge.orchestrator.report import canvas
 from linkgauge.orchestrator.report.measurements import groups
 from linkgauge.orchestrator.report.page import Plot, Text
@@ -84,11 +85,8 @@ def _points(series: Series) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
 
 def _summed(panel: list[Series]) -> list[Series]:
     """Over a GPU's links. Not over interfaces, since a bond counts the same bytes again."""
-    by_device: dict[str | None, list[Series]] = {}
-    for series in panel:
-        by_device.setdefault(series.device, []).append(series)
     found = []
-    for first, *others in by_device.values():
+    for first, *others in grouped(panel, lambda series: series.device).values():
         is_alike = all(np.array_equal(first.times_ns, other.times_ns) for other in others)
         if others and first.device and first.is_cumulative and is_alike:
             values = sum((other.values for other in others), first.values)

@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
 from linkgauge.orchestrator.errors import InputError
+from linkgauge.orchestrator.store.files import whole_file
 from linkgauge.orchestrator.store.names import MANIFEST
 from linkgauge.orchestrator.store.reader import Run
 
@@ -18,13 +19,7 @@ def derived_file(run: Run, path: Path, kind: str) -> Iterator[BinaryIO]:
         raise InputError(f"{path} is a name for a run's own data. Give -o {kind}.")
     temporary = path.parent / f".linkgauge-{os.urandom(4).hex()}.writing"
     try:
-        with temporary.open("xb") as file:
+        with whole_file(path, temporary, "xb") as file:
             yield file
-            file.flush()
-            os.fsync(file.fileno())
-        temporary.replace(path)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror or error}.") from None
-    finally:
-        with suppress(OSError):
-            temporary.unlink()

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, Literal
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -22,6 +22,21 @@ _HEARTBEAT_S = 2.0
 
 def unusable(directory: Path, error: OSError) -> InputError:
     return InputError(f"cannot use {directory} for the run: {error.strerror}.")
+
+
+@contextmanager
+def whole_file(path: Path, temporary: Path, mode: Literal["wb", "xb"]) -> Iterator[BinaryIO]:
+    """`path` gets all that is written, or stays as it was."""
+    try:
+        with temporary.open(mode) as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    except BaseException:
+        with suppress(OSError):
+            temporary.unlink()
+        raise
 
 
 class LockedDirectory:
@@ -83,16 +98,10 @@ class LockedDirectory:
 
     def _publish(self, path: Path, write: Callable[[BinaryIO], object]) -> None:
         # Outside the datasets, where no reader's idea of a hidden file matters.
-        temporary = self.path / ".writing"
         try:
-            with temporary.open("wb") as file:
+            with whole_file(path, self.path / ".writing", "wb") as file:
                 write(file)
-                file.flush()
-                os.fsync(file.fileno())
-            temporary.replace(path)
         except OSError as error:
-            with suppress(OSError):
-                temporary.unlink()
             raise Hopeless(f"cannot write {path}: {error.strerror or error}") from None
         with suppress(OSError):  # some file systems cannot sync a directory
             descriptor = os.open(path.parent, os.O_RDONLY)

@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -76,6 +77,14 @@ class Run:
         for part in self._read(dataset, _texts(dataset)):
             yield part.filter(pc.is_in(part["metric"], pa.array(metrics))) if metrics else part
 
+    def count_rows(self, dataset: str) -> int:
+        """From the files' footers alone."""
+        count = 0
+        for part in self._list(dataset):
+            with _reading(part):
+                count += pq.read_metadata(part).num_rows
+        return count
+
     def compact(self, dataset: str, metrics: Sequence[str] | None = None) -> pa.Table:
         """All of `parts`."""
         tables = list(self.parts(dataset, metrics)) or [SCHEMAS[dataset].empty_table()]
@@ -118,11 +127,17 @@ def _texts(dataset: str) -> list[str]:
     return [field.name for field in SCHEMAS[dataset] if field.type == pa.string()]
 
 
-def _read_part(part: Path, encoded: Sequence[str], columns: list[str] | None = None) -> pa.Table:
+@contextmanager
+def _reading(part: Path) -> Iterator[None]:
     try:
-        return pq.ParquetFile(part, read_dictionary=encoded).read(columns)
+        yield
     except (OSError, pa.ArrowException) as error:
         raise InputError(f"{part} cannot be read: {error}") from None
+
+
+def _read_part(part: Path, encoded: Sequence[str], columns: list[str] | None = None) -> pa.Table:
+    with _reading(part):
+        return pq.ParquetFile(part, read_dictionary=encoded).read(columns)
 
 
 def open_run(directory: Path) -> Run:

@@ -6,7 +6,6 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 from rich.console import Console
 from rich.table import Table
@@ -14,6 +13,7 @@ from rich.table import Table
 from linkgauge.orchestrator.analysis.counter_summary import CounterSummary
 from linkgauge.orchestrator.analysis.flags import FLAGS
 from linkgauge.orchestrator.analysis.settings import Setting, settings_of
+from linkgauge.orchestrator.analysis.tallies import flags_of, reasons_of
 from linkgauge.orchestrator.plan.model import title_of
 from linkgauge.orchestrator.store.columns import among, coded, distinct
 from linkgauge.orchestrator.store.reader import Run
@@ -48,10 +48,7 @@ def print_summary(run: Run, out: Console, counters: bool = False) -> None:
         return
     flags: set[str] = set()
     settings: list[Setting] = []
-    samples = 0
-    for part in run.parts("counters"):
-        if (samples := samples + part.num_rows) > _MOST_SAMPLES:
-            break
+    samples = run.count_rows("counters")
     summary = summary_of(run) if samples and (counters or samples <= _MOST_SAMPLES) else None
     if samples and not summary:
         say(out, "The counters are many, so only linkgauge show --counters sums them up.", "dim")
@@ -123,11 +120,7 @@ def _early_steps(test: StoredTest, summary: CounterSummary) -> NDArray[np.int64]
 
 
 def _print_flags(test: StoredTest, out: Console) -> Counter[str]:
-    counts: Counter[str] = Counter()
-    for table in test.tables("flags"):
-        found = pc.list_flatten(table["flags"]).value_counts().to_pylist()
-        counts.update({item["values"]: item["counts"] for item in found})
-    if counts:
+    if counts := flags_of(test):
         text = ", ".join(f"{flag} ({count} of {len(test)})" for flag, count in counts.items())
         say(out, f"flags: {text}", "yellow")
     return counts
@@ -176,21 +169,12 @@ def _heading(rows: Sequence[Row]) -> str:
 
 
 def _print_reasons(test: StoredTest, out: Console) -> None:
-    counts: Counter[tuple[str, str]] = Counter()
-    examples: dict[tuple[str, str], str] = {}
-    for table in test.tables("status", "reason", "description"):
-        if table["reason"].null_count == table.num_rows:
-            continue
-        firsts, numbers = distinct(coded(table["status"])[0], coded(table["reason"])[0])
-        for row, count in zip(table.take(firsts).to_pylist(), np.bincount(numbers), strict=True):
-            if row["reason"]:
-                counts[row["status"], row["reason"]] += int(count)
-                examples.setdefault((row["status"], row["reason"]), row["description"])
     # Faults first: they must not be the ones that are cut off.
-    ordered = sorted(counts.items(), key=lambda item: item[0][0] in ("ok", "skipped"))
-    for (status, reason), count in ordered[:_REASONS_SHOWN]:
-        which = examples[status, reason] + (f" and {count - 1} more" if count > 1 else "")
+    ordered = sorted(reasons_of(test), key=lambda reason: reason.status in ("ok", "skipped"))
+    for reason in ordered[:_REASONS_SHOWN]:
+        status, count = reason.status, reason.count
+        which = reason.first["description"] + (f" and {count - 1} more" if count > 1 else "")
         style = "yellow" if status in ("ok", "skipped") else "red"
-        say(out, f"{'note' if status == 'ok' else status}: {which}: {reason}", style)
+        say(out, f"{'note' if status == 'ok' else status}: {which}: {reason.text}", style)
     if more := len(ordered[_REASONS_SHOWN:]):
         say(out, f"and {counted(more, 'more reason')}; linkgauge show --csv has them all")

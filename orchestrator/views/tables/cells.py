@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from typing import Any
 
+from linkgauge.orchestrator.grouping import grouped
 from linkgauge.orchestrator.store.schema import Row
 from linkgauge.orchestrator.views.terminal import number
 
@@ -53,7 +53,4 @@ def in_order(names: Iterable[str]) -> list[str]:
 
 
 def split(rows: Sequence[Row], column: str) -> list[list[Row]]:
-    groups: dict[Any, list[Row]] = {}
-    for row in rows:
-        groups.setdefault(row[column], []).append(row)
-    return list(groups.values())
+    return list(grouped(rows, lambda row: row[column]).values())
