@@ -1,4 +1,4 @@
-"""A run's progress is a bar on a terminal, and plain lines in a log."""
+"""A run's progress is a live view on a terminal, and plain lines in a log."""
 
 import time
 from collections import deque
@@ -8,12 +8,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskID, TextColumn
-from rich.table import Column
 
+from linkgauge.orchestrator.cli.live import LiveView, has_ranks_here
 from linkgauge.orchestrator.model.cluster import Cluster
 from linkgauge.orchestrator.model.conditions import RETESTS
-from linkgauge.orchestrator.model.text import plain
 from linkgauge.orchestrator.model.units import counted, format_seconds
 from linkgauge.orchestrator.planner.cost import DRIVER_S_FOR_AN_OP
 from linkgauge.orchestrator.planner.outline import Outline
@@ -69,7 +67,7 @@ class TimeLeft:
 class ProgressView:
     def __init__(self, out: Console) -> None:
         self._out = out
-        self._bar: tuple[Progress, TaskID] | None = None
+        self._live: LiveView | None = None
         self._time_left = TimeLeft(0.0)
         self._steps = self._done = 0
         self._logged_name: str | None = None
@@ -84,34 +82,23 @@ class ProgressView:
         self.started = True
         self._steps, self._done = outline.steps, done
         left = max(0, outline.steps - done)
-        self._time_left = TimeLeft(outline.estimated_s * left / max(1, outline.steps))
+        total_s = outline.estimated_s * left / max(1, outline.steps)
+        self._time_left = TimeLeft(total_s)
         say(
             self._out,
             f"{'Resuming' if done else 'Running'} {outline.plan.name}: {counted(left, 'step')}, "
             f"{describe_cluster(outline.cluster)} ({dispatcher}), into {directory}",
         )
-        if self._time_left.total_s >= _SECONDS_WORTH_SAYING:
-            say(self._out, f"It should take roughly {format_seconds(self._time_left.total_s)}.")
+        if total_s >= _SECONDS_WORTH_SAYING:
+            say(self._out, f"It should take roughly {format_seconds(total_s)}.")
         if self._out.is_terminal and not self._out.is_dumb_terminal:
-            title = Column(width=32, no_wrap=True, overflow="ellipsis")
-            bar = Progress(
-                TextColumn("{task.description}", markup=False, table_column=title),
-                BarColumn(bar_width=None),
-                TextColumn("{task.fields[count]} {task.fields[time_left]}", markup=False),
-                console=self._out,
-                transient=True,
-                refresh_per_second=2,
-            )
-            total = self._time_left.total_s or 1.0
-            self._bar = (bar, bar.add_task("", total=total, count="", time_left=self._time_left))
-            bar.start()
+            is_measured = has_ranks_here(outline.cluster, dispatcher)
+            self._live = LiveView(self._out, total_s, self._time_left, directory, is_measured)
 
     def step_started(self, step: PlannedStep) -> None:
         count = "retest" if step.condition in RETESTS else f"{self._done + 1}/{self._steps}"
-        if self._bar:
-            bar, task = self._bar
-            done_s = self._time_left.done_s
-            bar.update(task, description=plain(step.test.title), count=count, completed=done_s)
+        if self._live:
+            self._live.step_started(step, count, self._time_left.done_s)
             return
         # All points of a sweep have one name, so they are logged as seldom as a test's steps.
         pause_s = _LOG_EVERY_S if step.test.name == self._logged_name else _LOG_NEW_NAME_EVERY_S
@@ -125,14 +112,16 @@ class ProgressView:
         self._done += is_planned
         estimated_s = step.estimated_s + len(step.ops) * DRIVER_S_FOR_AN_OP
         self._time_left.advance(estimated_s if is_planned else 0.0)
+        if self._live:
+            self._live.step_finished(step, rows.columns)
         for problem in rows.problems[:_PROBLEMS_SHOWN] if step.condition != "trial" else ():
             if (step.test.name, problem) not in self._problems:
                 self._problems.add((step.test.name, problem))
                 say(self._out, f"{step.test.title}: {problem}", "bad")
 
     def close(self) -> None:
-        if self._bar:
-            self._bar[0].stop()
+        if self._live:
+            self._live.close()
 
 
 def describe_cluster(cluster: Cluster) -> str:

@@ -18,6 +18,7 @@ Layout = Literal[
     "host_matrix",  # The ops form a matrix of hosts.
     "latency_matrix",  # The ops form a matrix of hosts, and the tails of their times matter.
     "collective",  # Each row is one participant's share of a collective.
+    "periods",  # A few steps come again and again, and each measures a period of one long load.
 ]
 
 
@@ -49,6 +50,10 @@ class Traits:
     @property
     def is_study(self) -> bool:
         return self.layout == "study"
+
+    @property
+    def is_periodic(self) -> bool:
+        return self.layout == "periods"
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Traits":

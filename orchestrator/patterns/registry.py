@@ -19,6 +19,7 @@ from linkgauge.orchestrator.patterns.fields import word
 from linkgauge.orchestrator.patterns.gemm_interference import GemmInterference, NoTraffic
 from linkgauge.orchestrator.patterns.keys import keys_of, model_of
 from linkgauge.orchestrator.patterns.pointer_chase import PointerChase
+from linkgauge.orchestrator.patterns.soak import Soak
 from linkgauge.orchestrator.patterns.sweep import Sweep
 from linkgauge.orchestrator.patterns.transfers import Transfers
 
@@ -42,6 +43,7 @@ PATTERNS: dict[str, type[Pattern]] = {
     "ring": between_nodes.Ring,
     "bisection": between_nodes.Bisection,
     "incast": between_nodes.Incast,
+    "soak": Soak,
     "none": NoTraffic,
 }
 

@@ -2,10 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 
 from linkgauge.orchestrator.model.cluster import Cluster
+from linkgauge.orchestrator.patterns.base import Step
 from linkgauge.orchestrator.patterns.between_nodes import InPairs
 from linkgauge.orchestrator.patterns.collectives import Collectives
 from linkgauge.orchestrator.patterns.cover.loads import MAX_FLOWS_OF_A_NIC
@@ -16,7 +18,7 @@ from linkgauge.orchestrator.planner.coverage import PlannedCoverage
 from linkgauge.orchestrator.planner.examples import summarize_collective, summarize_flows
 from linkgauge.orchestrator.planner.host_kinds import HostKinds
 from linkgauge.orchestrator.planner.rounds import StepSummary, summarize_rounds
-from linkgauge.orchestrator.planner.steps import plan_steps
+from linkgauge.orchestrator.planner.steps import PlannedStep, plan_step, plan_steps
 from linkgauge.workers.protocol.ops import Path
 
 _MAX_HOSTS_PLANNED = 64
@@ -79,10 +81,20 @@ def _without_fabric(
             if coverage and (ops := summary.examples[0].ops):
                 coverage.add_team(team, ops[0].path)
             return
-    for step in plan_steps([test], cluster):
-        count = len(step.skipped) + sum(not routed.op.background for routed in step.ops)
-        if coverage:
-            coverage.add_step(step)
-        yield StepSummary(
-            [step], step.estimated_s, count, Counter(skip.reason for skip in step.skipped)
-        )
+    if not test.traits.is_periodic:
+        yield from (_summary(step, coverage) for step in plan_steps([test], cluster))
+        return
+    known: dict[int, tuple[Step, StepSummary]] = {}  # A step that comes again is planned once.
+    for step in params.steps(cluster):
+        if id(step) in known:
+            yield replace(known[id(step)][1], examples=[])
+        else:
+            known[id(step)] = step, _summary(plan_step(test, step, "", cluster), coverage)
+            yield known[id(step)][1]
+
+
+def _summary(step: PlannedStep, coverage: PlannedCoverage | None) -> StepSummary:
+    count = len(step.skipped) + sum(not routed.op.background for routed in step.ops)
+    if coverage:
+        coverage.add_step(step)
+    return StepSummary([step], step.estimated_s, count, Counter(s.reason for s in step.skipped))

@@ -32,11 +32,13 @@ def console(stderr: bool = False) -> Console:
 
 
 def print_blocks(blocks: Iterable[Block], out: Console | None = None) -> None:
-    """Print blocks to a console, which is standard output by default.
-
-    Tables are laid out here, because rich's own take about a millisecond for each line.
-    """
+    """Print blocks to a console, which is standard output by default."""
     out = out or console()
+    out.print(Segments(segments_of(blocks, out)), crop=False)
+
+
+def segments_of(blocks: Iterable[Block], out: Console) -> list[Segment]:
+    """Tables are laid out here, because rich's own take about a millisecond for each line."""
     segments: list[Segment] = []
     previous: Block | None = None
     for block in blocks:
@@ -45,7 +47,7 @@ def print_blocks(blocks: Iterable[Block], out: Console | None = None) -> None:
         for line in _table_lines(block, out) if isinstance(block, Table) else [block]:
             segments += Segment(plain(line.text), _STYLES.get(line.style)), Segment.line()
         previous = block
-    out.print(Segments(segments), crop=False)
+    return segments
 
 
 def say(out: Console, text: str, style: Style = "plain") -> None:

@@ -93,7 +93,8 @@ def coverage_line(found: Judgement) -> str:
     left_out = {host for each in found.findings if each.kind == "left_out" for host in each.hosts}
     if unknown := left_out - known:
         parts.append(f"nothing of {host_list(unknown)} is counted")
-    return f"Coverage: {'; '.join(parts)}."
+    so_far = " so far" * any(finding.kind == "unfinished" for finding in found.findings)
+    return f"Coverage{so_far}: {'; '.join(parts)}."
 
 
 def cleared_counts(found: Judgement) -> list[str]:

@@ -20,8 +20,7 @@ _ITERATIONS_AT_ONCE = 1_000_000
 
 def iterations_of(results: Results, ops: pl.DataFrame) -> Iterator[pl.DataFrame]:
     """Yield the `row`, `start_ns` and whole `seconds` of iterations, in order, for whole ops."""
-    files = [part.path for part in results.run.parts["iterations"] if part.row_count]
-    spans = {path: _span_ns(path) for path in files if len(ops)}
+    spans = results.run.iteration_spans_ns if len(ops) else {}
     numbered = ops.with_columns(batch=pl.col("iterations").cast(pl.Int64).cum_sum())
     for _, batch in numbered.group_by(pl.col("batch") // _ITERATIONS_AT_ONCE, maintain_order=True):
         start_ns, end_ns = batch.select(pl.min("start_ns"), pl.max("end_ns")).row(0)
@@ -30,12 +29,6 @@ def iterations_of(results: Results, ops: pl.DataFrame) -> Iterator[pl.DataFrame]
         ]
         if own:
             yield pl.concat(_read(path, batch) for path in own).sort("row", "start_ns")
-
-
-def _span_ns(path: Path) -> tuple[int, int]:
-    starts = pl.col("start_ns")
-    with reading(path):
-        return rows_of(path, "iterations").select(a=starts.min(), b=starts.max()).collect().row(0)
 
 
 def _read(path: Path, ops: pl.DataFrame) -> pl.DataFrame:

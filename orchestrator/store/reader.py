@@ -34,6 +34,16 @@ class StoredRun:
         with reading(self.directory):
             return {n: [*find_parts(self.directory, self.manifest, n)] for n in reversed(SCHEMAS)}
 
+    @cached_property
+    def iteration_spans_ns(self) -> dict[Path, tuple[int, int]]:
+        """Each file of `iterations/` has the starts of its first and its last iteration."""
+        spans, starts = {}, pl.col("start_ns")
+        for path in (part.path for part in self.parts["iterations"] if part.row_count):
+            with reading(path):
+                span = rows_of(path, "iterations").select(first=starts.min(), last=starts.max())
+                spans[path] = span.collect().row(0)
+        return spans
+
     @property
     def damage(self) -> list[Part]:
         """These files are missing, damaged or foreign, and every query leaves them out."""

@@ -21,6 +21,8 @@ from linkgauge.orchestrator.store.schema import SCHEMAS
 
 # A crash loses at most a tenth of the run so far, and a long run still makes few files.
 _FLUSH_SHARE = 0.1
+_LONG_STEP_S, _FLUSH_SHARE_OF_LONG_STEPS = 3.0, 0.005
+"""Beside a long step a flush costs nothing, so for hours each one's rows can be read at once."""
 _FLUSH_RANGE_S = (2.0, 120.0)
 _FLUSH_RESULTS = 16_000
 _FLUSH_ROWS = 2_000_000
@@ -103,7 +105,8 @@ class RunWriter:
     def flush_if_due(self, next_step_s: float) -> None:
         """Flush if many rows wait, or if they would be overdue after a step of this length."""
         min_s, max_s = _FLUSH_RANGE_S
-        interval_s = min(max_s, max(min_s, (time.monotonic() - self._opened) * _FLUSH_SHARE))
+        share = _FLUSH_SHARE_OF_LONG_STEPS if next_step_s >= _LONG_STEP_S else _FLUSH_SHARE
+        interval_s = min(max_s, max(min_s, (time.monotonic() - self._opened) * share))
         if (
             time.monotonic() + next_step_s - self._flushed >= interval_s
             or self._row_counts["results"] >= _FLUSH_RESULTS

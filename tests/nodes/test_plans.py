@@ -30,11 +30,12 @@ BETWEEN_NODES = {
     "collectives": SMALL,
     "contention-cluster": (*SMALL, *STUDY),
     "fabric": SMALL,
+    "soak": (*SMALL, "gemm.m=64", "duration=0.1ms", "memory=gpu"),
     "survey": SMALL,
 }
 HOSTS = {"hgx-h100": 2, "gb200": 3, "gh200": 3, "pcie-box": 2, "mi300x": 2}
 RANKS_OF_A_NODE = {"gb200": 2, "pcie-box": 2}
-LONG_PLANS = {"node": 3, "nvbandwidth": 3, "contention-cluster": 2, "acceptance": 2}
+LONG_PLANS = {"node": 3, "nvbandwidth": 3, "contention-cluster": 2, "acceptance": 2, "soak": 2}
 """To save time, these plans get only so many of a node's GPUs, which include the last."""
 
 

@@ -164,6 +164,7 @@ def _tests_of(rows):
     return [
         {"name": row["test"], "sweep": row["sweep"], "pattern": row["pattern"]}
         | {"params": {"expect": None, **json.loads(row["params"])}}
+        | ({"traits": row["traits"], "settings": {}} if "traits" in row else {})
         for row in (by_index.get(index, rows[0]) for index in range(max(by_index, default=-1) + 1))
     ]
 

@@ -7,10 +7,12 @@ It returns the length that the iteration has instead. Host n is `node{n}`, with 
 import math
 import random
 import statistics
+from dataclasses import asdict
 from typing import NamedTuple
 
 from linkgauge.orchestrator.judge.check.in_time.findings import check_in_time
 from linkgauge.orchestrator.judge.findings import Judgement
+from linkgauge.orchestrator.patterns.soak import Soak
 from linkgauge.orchestrator.results.query import Results
 from tests.support import stored
 
@@ -73,7 +75,7 @@ class Timeline:
     def __init__(self, hosts, *faults, nics=1, gpus=0, seed=0):
         self._hosts, self._nics, self._gpus, self._faults = hosts, nics, gpus, faults
         self._generator, self._ops = random.Random(seed), []
-        self._now_s, self._steps, self._tests = 0.0, 0, {}
+        self._now_s, self.steps, self._tests = 0.0, 0, {}
 
     def survey(self, iteration_s=0.2, pattern="survey", iterations=5, **columns):
         circle = self._hosts - 1 + self._hosts % 2
@@ -101,14 +103,23 @@ class Timeline:
 
     def gemms(self, duration_s=60, condition="alone"):
         ops = [Op(gpu, gpu) for gpu in self._gpu_names()]
-        columns = {"op": "gemm", "gb_per_s": None, "path": None, "description": "GEMM on it"}
-        return self.step(
-            "gemm_interference", ops, 0.2, 1, duration_s, condition=condition, **columns
-        )
+        return self.step("gemm_interference", ops, 0.2, 1, duration_s, condition=condition)
+
+    def soak(self, steps, window_s=10, iteration_s=0.25):
+        """Each step has a GEMM on every GPU, and a ring with other neighbours than the last."""
+        shifts = (1, -1, 2, -2) if steps >= 16 else (1, -1)
+        shifts = [*dict.fromkeys(s % self._hosts for s in shifts if s % self._hosts)]
+        for number in range(steps):
+            hosts = range(self._hosts) if shifts else ()
+            pairs = [(n, (n + shifts[number % len(shifts)]) % self._hosts) for n in hosts]
+            ops = [*self._between(pairs), *(Op(gpu, gpu) for gpu in self._gpu_names())]
+            self.step("soak", ops, iteration_s, 1, window_s, traits=asdict(Soak.traits))
+            self._now_s += 2  # The next step is prepared.
+        return self
 
     def step(self, pattern, ops, iteration_s, iterations, duration_s=0, **columns):
         """Each op moves 1 GB, or does 100 TFLOP, in an iteration."""
-        place = {"step_id": f"s{self._steps}", "step_index": self._steps, "pattern": pattern}
+        place = {"step_id": f"s{self.steps}", "step_index": self.steps, "pattern": pattern}
         place |= {"test": pattern, "test_index": self._tests.setdefault(pattern, len(self._tests))}
         ends_s = []
         for index, op in enumerate(ops):
@@ -121,7 +132,7 @@ class Timeline:
                 starts_s.append(starts_s[-1] + seconds)
             ends_s.append(starts_s[-1])
             self._add(op, starts_s, lengths_s, place | {"op_index": index} | columns)
-        self._now_s, self._steps = max(ends_s), self._steps + 1
+        self._now_s, self.steps = max(ends_s), self.steps + 1
         return self
 
     def stored(self, directory):
@@ -146,6 +157,8 @@ class Timeline:
         return [Op(f"R{a}C0", f"R{b}C0", rail) for a, b in pairs for rail in rails]
 
     def _add(self, op, starts_s, lengths_s, columns):
+        if op.src == op.dst:
+            columns |= {"op": "gemm", "gb_per_s": None, "path": None, "description": "GEMM on it"}
         seconds = [length / (2 if columns.get("op") == "pingpong" else 1) for length in lengths_s]
         ordered, median = sorted(seconds), statistics.median(seconds)
         row, _ = stored.link(op.src, op.dst, 1 / median, 10**9, rail=op.rail)

@@ -11,6 +11,7 @@ MIN_HOSTS = 3
 """Of only two hosts, either could be the slow one."""
 
 _NEARLY = 0.97
+_MIN_REPEATS = 3
 _IS_INSIDE = pl.col("src_host") == pl.col("dst_host")
 
 
@@ -23,10 +24,29 @@ def comparable_rows(
     """
     numbers: dict[int, int] = {}
     rows = pl.concat(_comparable(part, traits, numbers) for part in evidence)
+    rows = _one_for_each_link(rows, traits)
     if rows["is_host_bound"].any():  # These rows may clear their NICs, and accuse none.
         is_short = pl.col("speed") < _NEARLY * pl.col("speed").median().over("group")
         rows = rows.filter(~(pl.col("is_host_bound") & is_short))
     return rows.filter(_IS_INSIDE), rows.filter(~_IS_INSIDE).drop("load")
+
+
+def _one_for_each_link(rows: pl.DataFrame, traits: Sequence[Traits]) -> pl.DataFrame:
+    """Give an op that a test repeats one row, with its median speed, and say that it `is_repeated`.
+
+    A link meets the same rivals each time, so its repeats must not count as further witnesses.
+    """
+    if not any(own.is_periodic for own in traits):
+        return rows.with_columns(is_repeated=False)
+    link = ("group", "src", "dst", "is_retest")
+    is_periodic = has_trait(traits, lambda own: own.is_periodic) & ~pl.col("is_retest")
+    median = pl.col("speed").quantile(0.5, "lower").over(link)
+    factor = pl.when(is_periodic).then(median / pl.col("speed")).otherwise(1)
+    rows = rows.with_columns(
+        pl.col("^(speed|gb)$") * factor,
+        is_repeated=is_periodic & (pl.len().over(link) >= _MIN_REPEATS),
+    ).with_columns(pl.col("is_doubtful") & ~pl.col("is_repeated"))
+    return rows.filter(~is_periodic | pl.struct(link).is_first_distinct())
 
 
 def _comparable(

@@ -33,7 +33,7 @@ from linkgauge.orchestrator.judge.check.routed.verdict import check_between_host
 from linkgauge.orchestrator.judge.findings import Finding, Judgement, Note
 from linkgauge.orchestrator.model.hosts import host_list
 from linkgauge.orchestrator.model.units import counted
-from linkgauge.orchestrator.results.query import Results
+from linkgauge.orchestrator.results.query import IS_RETEST, Results
 from linkgauge.orchestrator.store.reader import REMEDY
 
 
@@ -41,7 +41,7 @@ def check(results: Results) -> Judgement:
     """The last two checks leave out what the findings before them explain."""
     by_test = {test.index: Judgement() for test in results.tests}
     found = _check_speeds(results, by_test)
-    slow_inside = list(found.findings)
+    count_inside = len(found.findings)
     cabling = _check_cabling(results)
     check_limits(results, by_test, cabling)
     check_model_limits(results, by_test)
@@ -51,6 +51,7 @@ def check(results: Results) -> Judgement:
     check_unreached(results, found)
     check_loss(results, found)
     check_in_time(results, found)
+    slow_inside = found.findings[:count_inside]  # They may just have gained their times.
     check_left_out(results.manifest.get("left_out", ()), results.devices, found)
     check_nics_passed_by(results, found)
     check_hardware(results, found)
@@ -136,7 +137,11 @@ def _say_what_is_unknown(results: Results, found: Judgement) -> None:
             found.findings.append(Finding(kind="damaged", message=f"{part}. {REMEDY}"))
     if results.manifest["status"] != "complete":
         why = results.manifest.get("stopped_because", "it is still running, or was killed")
-        message = f"the run is unfinished, so its later steps are not judged: {why.rstrip('.')}."
+        done = results.count("step_id", where=~IS_RETEST).height
+        message = (
+            f"the run is unfinished, so this verdict covers only {done:,} of its "
+            f"{counted(results.manifest['steps'], 'step')}: {why.rstrip('.')}."
+        )
         found.findings.append(Finding(kind="unfinished", message=message))
 
 

@@ -16,6 +16,7 @@ from linkgauge.orchestrator.present.tables import (
     collectives,
     lists,
     matrices,
+    periods,
     rails,
     studies,
     switches,
@@ -107,7 +108,10 @@ class Tables:
         racks = self.racks(test) if test.traits.layout in HOST_LAYOUTS else []
         if len(self.results.device_index.hosts) > matrices.MAX_DEVICES:
             yield from switches.rack_matrix(self.results, test, racks, self.faults)
-        if self.is_large(test):
+        if test.traits.is_periodic:
+            yield from periods.by_period(self.results, test, self.faults)
+            retests = spreads.figures_of(self.results, retests_of(self.results, test.index))
+        elif self.is_large(test):
             yield from self._slowest(test)
             retests = spreads.figures_of(self.results, retests_of(self.results, test.index))
         else:

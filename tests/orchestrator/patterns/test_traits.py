@@ -30,6 +30,7 @@ CHANGED = """
     rails: apart, peers: 2, retests: 1, duplex: true, collective: broadcast, shift: 2, shuffles: 1,
     target: 1, senders: 1
 """
+SINCE_FORMAT_2 = ("soak",)
 OWN = {"star": "towards: hub", "host_links": "towards: host", "transfers": "transfers: N->C0->C0"}
 
 
@@ -47,7 +48,7 @@ def inferred(test):
     return format_1.describe_test({"pattern": test.pattern, "params": json.loads(test.params_json)})
 
 
-@pytest.mark.parametrize("name", PATTERNS)
+@pytest.mark.parametrize("name", [name for name in PATTERNS if name not in SINCE_FORMAT_2])
 def test_traits_and_settings_are_those_that_format_1_infers(name):
     entry = f"pattern: {name}, {OWN.get(name, '')}"
     plain, changed = planned("", entry), planned(CHANGED, entry)

@@ -63,7 +63,9 @@ def _check_paths(diagnoses: Sequence[Diagnosis], devices: DeviceIndex, writer: W
             recovered += (rail.ends[end] for end in load.held_back)
     writer.found.findings += boundaries.values()
     if recovered:
-        writer.note(f"slow under load, but normal when retested: {some_of(recovered)}.")
+        has_retests = any(each.rail.is_retest.any() for each in diagnoses)
+        when = "when retested" if has_retests else "with other partners"
+        writer.note(f"slow under load, but normal {when}: {some_of(recovered)}.")
     if worst := max(sharing, key=lambda each: each.slow_share, default=None):
         writer.found.sharing.append(worst)
         writer.note(

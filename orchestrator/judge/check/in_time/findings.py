@@ -16,8 +16,9 @@ def check_in_time(results: Results, found: Judgement) -> None:
     length_ns = (pl.col("end_ns") - pl.col("start_ns")).alias("length_ns")
     spans = results.select(pl.min("start_ns"), length_ns.max())
     origin_ns, longest_ns = spans.select(pl.min("start_ns"), pl.max("length_ns")).row(0)
-    if (longest_ns or 0) < STALL_S * 1e9:  # This is the usual case, and the quickest to tell.
-        return
+    is_periodic = any(test.traits.is_periodic for test in results.tests)
+    if (longest_ns or 0) < STALL_S * 1e9 and not is_periodic:
+        return  # This is the usual case, and the quickest to tell.
     uneven = results.query(
         lambda rows: (
             rows.filter(HAS_STALL | MAY_HAVE_STRETCH, IS_TIMED)
@@ -27,5 +28,5 @@ def check_in_time(results: Results, found: Judgement) -> None:
     )
     if uneven["has_stall"].any():
         check_stalls(results, origin_ns, found)
-    if steps := uneven.filter("may_have_stretch")["step_index"].to_list():
-        check_windows(results, steps, origin_ns, found)
+    steps = uneven.filter("may_have_stretch")["step_index"].to_list()
+    check_windows(results, steps, origin_ns, found)

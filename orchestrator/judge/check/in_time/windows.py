@@ -1,27 +1,38 @@
-"""A component that was slow for a part of a long op is named here, together with when."""
+"""A component that was slow for a part of a long op, or of a long test, is named here."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
 from linkgauge.orchestrator.judge.blame import Blame
-from linkgauge.orchestrator.judge.check.causes import joined
-from linkgauge.orchestrator.judge.check.evidence import metric_in
 from linkgauge.orchestrator.judge.check.in_time import ops as timed
+from linkgauge.orchestrator.judge.check.in_time.causes import (
+    COST,
+    FACTOR,
+    LEAST_COST,
+    LENGTH_NS,
+    SHARE_OF_FAULTS_INSIDE,
+    Cause,
+    add_finding,
+    add_note,
+    is_at_same_time,
+)
 from linkgauge.orchestrator.judge.check.in_time.ops import IS_BETWEEN
+from linkgauge.orchestrator.judge.check.in_time.periods import (
+    course_over_steps,
+    fold_links_into_ends,
+)
 from linkgauge.orchestrator.judge.check.in_time.stretches import (
     IS_LONG,
     LEAST_FACTOR,
     course_of,
 )
-from linkgauge.orchestrator.judge.findings import Finding, Judgement, about, messages
+from linkgauge.orchestrator.judge.findings import Judgement
 from linkgauge.orchestrator.judge.routes import routes_through_devices
-from linkgauge.orchestrator.model.component import Component, LinkComponent
+from linkgauge.orchestrator.model.component import LinkComponent
 from linkgauge.orchestrator.model.grouping import grouped
-from linkgauge.orchestrator.model.hosts import host_list, in_order
-from linkgauge.orchestrator.model.units import counted
 from linkgauge.orchestrator.results.iterations import UNITS, iterations_of
 from linkgauge.orchestrator.results.metrics import LATENCY, metric_of
 from linkgauge.orchestrator.results.query import DeviceIndex, Results
@@ -30,32 +41,70 @@ MAY_HAVE_STRETCH = IS_LONG & (pl.col("max_seconds") >= 1.1 * pl.col("min_seconds
 
 _LEAST_LATENCY_FACTOR = 2.5
 """A latency moves with the core that its thread gets, so only a gross change is a fault."""
-_SAME_TIME = 0.6
-"""Two stretches have one cause if each covers this share of the two together."""
 _MAX_CAUSES = 50
-_LEAST_GAP_NS = 1_500_000_000
 _ABOVE_THE_REST = 3
 """A cause must cost this many times as much as the stretches of all but a few single links."""
-_SHARE_OF_FAULTS_INSIDE = 0.25
-"""Hosts do not compete with each other inside, so this share of such ops may be faults."""
 _STRETCH = {"row": pl.UInt32, "start_ns": pl.Int64, "end_ns": pl.Int64, "slow_s": pl.Float64}
-_LENGTH_NS = pl.col("end_ns") - pl.col("start_ns")
-_FACTOR = pl.col("slow_s") / pl.col("usual_s")
-_COST = (_FACTOR.log() * _LENGTH_NS / 1e9).alias("cost")
-_LEAST_COST = 2.0
-"""This is 20% for 9 s, or half the speed for 3 s. A link between hosts takes twice as much."""
-
-
-@dataclass(frozen=True)
-class _Cause:
-    components: tuple[Component, ...]
-    """Several that slowed at the same time may well be healthy, behind one faulty switch."""
-    stretches: pl.DataFrame
 
 
 def check_windows(results: Results, steps: list[int], origin_ns: int, found: Judgement) -> None:
-    """Judge these steps. Only what was slow is kept, so a long run takes no more memory."""
-    causes: list[_Cause] = []
+    """Judge inside these steps, and then across the steps of each test that repeats its ops."""
+    causes, common, wandering = _inside_steps(results, steps) if steps else ([], [], [])
+    lasting: list[Cause] = []
+    periodic = [test for test in results.tests if test.traits.is_periodic]
+    for test in periodic:
+        if course := course_over_steps(test, results, found):
+            lasting += course.causes
+            wandering.append(course.unexplained)
+    for number, cause in enumerate(lasting):
+        lasting[number] = _with_finer_times(cause, [c.stretches for c in causes], common, wandering)
+    explained = [row for cause in lasting for row in cause.stretches["row"]]
+    is_left = ~pl.col("row").is_in(explained)
+    causes = [c for c in causes if 2 * len(c.stretches.filter(is_left)) > len(c.stretches)]
+    by_op = grouped([*lasting, *causes], lambda c: (c.components, c.stretches["op"][0] == "gemm"))
+    for same in by_op.values():
+        stretches = _joined([cause.stretches for cause in same])
+        add_finding(replace(same[0], stretches=stretches), results, origin_ns, found)
+    for test in periodic:
+        fold_links_into_ends(test, found)
+    for parts, reason in (
+        (common, "Most like ops did so too, so no one component is the cause"),
+        (wandering, "That is too little, or too like the others, for any to be blamed"),
+    ):
+        left = _joined(parts).filter(is_left).group_by("test", maintain_order=True) if parts else ()
+        for _, own in left:
+            add_note(own, reason, results, origin_ns, found)
+
+
+def _joined(stretches: list[pl.DataFrame]) -> pl.DataFrame:
+    """Those inside a step and those of whole steps each have some columns of their own."""
+    return pl.concat(stretches, how="diagonal_relaxed")
+
+
+def _with_finer_times(cause: Cause, *inside_steps: list[pl.DataFrame]) -> Cause:
+    """Stretches in the steps at a cause's edges say to the second when it began and ended."""
+    own = cause.stretches
+    finer = _joined([own.clear(), *(part for parts in inside_steps for part in parts)])
+    ends = [pl.col(side).is_in(own[side].unique().to_list()) for side in ("src", "dst")]
+    if len(cause.components) == 1 and cause.components[0].bad_hosts:
+        # Its partners change, so only the ends that all of its own ops have in common count.
+        hosts = own["src_host"].append(own["dst_host"]).mode().to_list()
+        near = [own.filter(pl.col(f"{s}_host").is_in(hosts))[s].to_list() for s in ("src", "dst")]
+        ends = [pl.col("src").is_in(near[0]) | pl.col("dst").is_in(near[1])]
+    steps = [step + offset for step in own["step"].unique() for offset in (-1, 0, 1)]
+    finer = finer.filter(*ends, pl.col("step").is_in(steps), op=own["op"][0], test=own["test"][0])
+    whole_steps = own.filter(~pl.col("row").is_in(finer["row"].to_list()))
+    return replace(cause, stretches=_joined([whole_steps, finer]))
+
+
+def _inside_steps(
+    results: Results, steps: list[int]
+) -> tuple[list[Cause], list[pl.DataFrame], list[pl.DataFrame]]:
+    """Return the causes, the stretches that most like ops had, and those that may be noise.
+
+    Only what was slow is kept, so a long run takes no more memory.
+    """
+    causes: list[Cause] = []
     common, wandering = [], []
     where, median_s = pl.col("step_index").is_in(steps), pl.col("seconds") * UNITS
     for ops in timed.timed_ops(results, where, median_s=median_s, is_chosen=MAY_HAVE_STRETCH):
@@ -68,15 +117,7 @@ def check_windows(results: Results, steps: list[int], origin_ns: int, found: Jud
             clear, left = _standing_out(own, peers, results.device_index)
             causes += clear
             wandering.append(left)
-    for components, same in grouped(causes, lambda cause: cause.components).items():
-        stretches = pl.concat(cause.stretches for cause in same)
-        _add(_finding(components, stretches, results, origin_ns), found)
-    for parts, reason in (
-        (common, "Most like ops did so too, so no one component is the cause"),
-        (wandering, "That is too little, or too like the others, for any to be blamed"),
-    ):
-        for _, own in pl.concat(parts).group_by("test", maintain_order=True) if parts else ():
-            _note(own, reason, results, origin_ns, found)
+    return causes, common, wandering
 
 
 def _stretches(ops: pl.DataFrame, results: Results) -> tuple[pl.DataFrame, pl.DataFrame]:
@@ -97,36 +138,33 @@ def _stretches(ops: pl.DataFrame, results: Results) -> tuple[pl.DataFrame, pl.Da
         like_factor=pl.col("factor").fill_null(1).quantile(0.25, "lower").over(like),
         like_s=pl.col("median_s").quantile(0.25, "lower").over(like),
         is_lone=pl.len().over(like) == 1,
-        op_ns=_LENGTH_NS,
+        op_ns=LENGTH_NS,
     )
     latencies = [op for op in ops["op"].unique() if metric_of(op) == LATENCY]
     is_latency = pl.col("op").is_in(latencies)
     least = pl.when(is_latency).then(_LEAST_LATENCY_FACTOR).otherwise(LEAST_FACTOR)
     # An op that runs at its like's speed for the most part was fast for a moment, and not slow.
-    is_most = _LENGTH_NS.sum().over("row") * 2 > pl.col("op_ns")
+    is_most = LENGTH_NS.sum().over("row") * 2 > pl.col("op_ns")
     was_burst = (
         is_most & (pl.col("slow_s") < least * pl.col("like_s")) & (pl.col("like_factor") < least)
     )
     return ops, (
         pl.DataFrame(stretches, _STRETCH, orient="row")
         .join(ops.drop("start_ns", "end_ns"), on="row", maintain_order="left")
-        .filter(least <= _FACTOR, ~was_burst)
-        .with_columns(_COST, is_common=least * pl.col("like_factor") > _FACTOR)
+        .filter(least <= FACTOR, ~was_burst)
+        .with_columns(COST, is_common=least * pl.col("like_factor") > FACTOR)
     )
 
 
 def _standing_out(
     stretches: pl.DataFrame, ops: pl.DataFrame, devices: DeviceIndex
-) -> tuple[list[_Cause], pl.DataFrame]:
+) -> tuple[list[Cause], pl.DataFrame]:
     """Return the causes of one step's stretches, and the stretches that may be only noise."""
-    causes: list[_Cause] = []
+    causes: list[Cause] = []
     left = stretches.sort("cost", descending=True, maintain_order=True)
     while len(left) and len(causes) < _MAX_CAUSES:
-        start_ns, end_ns = left["start_ns"][0], left["end_ns"][0]
-        starts, ends = pl.col("start_ns"), pl.col("end_ns")
-        both_ns = ends.clip(upper_bound=end_ns) - starts.clip(start_ns)
-        either_ns = ends.clip(end_ns) - starts.clip(upper_bound=start_ns)
-        is_same = (both_ns >= _SAME_TIME * either_ns) & (pl.col("cost") * 2 >= left["cost"][0])
+        is_same = is_at_same_time(left["start_ns"][0], left["end_ns"][0])
+        is_same &= pl.col("cost") * 2 >= left["cost"][0]
         causes += _causes(left.filter(is_same), ops, devices)
         left = left.filter(~is_same)
     worst = {
@@ -137,17 +175,17 @@ def _standing_out(
     links = [cost for (first, *_), cost in worst.items() if isinstance(first, LinkComponent)]
     few = timed.most_lone_faults(len(devices.hosts))
     if not stretches.select(IS_BETWEEN.first()).item():
-        few = max(few, int(_SHARE_OF_FAULTS_INSIDE * len(ops)))
+        few = max(few, int(SHARE_OF_FAULTS_INSIDE * len(ops)))
     least = _ABOVE_THE_REST * max(sorted(links, reverse=True)[few:], default=0)
     is_clear = {
-        components: cost >= max(least, _LEAST_COST * (1 if components[0].bad_hosts else 2))
+        components: cost >= max(least, LEAST_COST * (1 if components[0].bad_hosts else 2))
         for components, cost in worst.items()
     }
     doubtful = [cause.stretches for cause in causes if not is_clear[cause.components]]
     return [cause for cause in causes if is_clear[cause.components]], pl.concat([left, *doubtful])
 
 
-def _causes(stretches: pl.DataFrame, ops: pl.DataFrame, devices: DeviceIndex) -> Iterator[_Cause]:
+def _causes(stretches: pl.DataFrame, ops: pl.DataFrame, devices: DeviceIndex) -> Iterator[Cause]:
     """Yield what explains stretches at the same time. Between hosts, they have one cause."""
     rows, is_slow = ops["row"], ops["row"].is_in(stretches["row"].to_list()).to_numpy()
     routes = routes_through_devices(ops, devices, has_direction=False)
@@ -156,82 +194,12 @@ def _causes(stretches: pl.DataFrame, ops: pl.DataFrame, devices: DeviceIndex) ->
     def among(chosen: pl.Series) -> pl.DataFrame:
         return stretches.filter(pl.col("row").is_in(chosen.to_list()))
 
-    causes = [_Cause((own.component,), among(rows[own.explained])) for own in blame.components()]
+    causes = [Cause((own.component,), among(rows[own.explained])) for own in blame.components()]
     for _, own in among(rows.filter(blame.is_left)).group_by(timed.LINK, maintain_order=True):
-        causes.append(_Cause((timed.link_of(own, devices),), own))
+        causes.append(Cause((timed.link_of(own, devices),), own))
     components = tuple(cause.components[0] for cause in causes)
     is_one_host = len({component.bad_hosts or component for component in components}) == 1
     if is_one_host or not stretches.select(IS_BETWEEN.first()).item():
         yield from causes
     else:
-        yield _Cause(components, stretches)
-
-
-def _finding(
-    components: tuple[Component, ...],
-    stretches: pl.DataFrame,
-    results: Results,
-    origin_ns: int,
-) -> Finding:
-    title, metric = timed.title_of(stretches, results), metric_in(stretches)
-    worst = stretches.filter(op=stretches["op"][0]).sort("cost").row(-1, named=True)
-    measured, expected = (
-        metric.speed(worst["speed"] * worst["median_s"] / worst[name])
-        for name in ("slow_s", "usual_s")
-    )
-    subject, fields, advice = f"{components[0]} was", about(components[0]), ""
-    if components[1:]:
-        names = in_order(component.name for component in components)
-        hosts = in_order(host for component in components for host in component.hosts)
-        subject, fields = (
-            f"{timed.listed(names)} were",
-            {"components": (*names,), "hosts": (*hosts,)},
-        )
-        advice = " They slowed together, so look first at what they share, such as a switch."
-    gaps_ns = stretches.sort("start_ns").select(
-        pl.col("start_ns") - pl.col("end_ns").cum_max().shift()
-    )
-    times = 1 + int((gaps_ns.to_series() > _LEAST_GAP_NS).sum())
-    often = f" {counted(times, 'time')}" if times > 1 else ""
-
-    def sentence(write: Callable[[float], str]) -> str:
-        return (
-            f"{title}: {subject} slow{often} {timed.when(stretches, origin_ns)}: {write(measured)} "
-            f"against {write(expected)} at other times ({measured / expected - 1:+.0%}).{advice}"
-        )
-
-    return Finding(
-        kind="cluster" if components[1:] else components[0].kind,
-        symptom="slow",
-        test=title,
-        measured=measured,
-        expected=expected,
-        unit=metric.unit,
-        **fields,
-        **timed.span_of(stretches),
-        **messages(sentence, metric, on_network=worst["src_host"] != worst["dst_host"]),
-    )
-
-
-def _add(new: Finding, found: Judgement) -> None:
-    """If the slow part was most of the op, its median has a finding already, which gains when."""
-    for number, old in enumerate(found.findings):
-        is_host = {old.kind, new.kind} <= {"host", "direction"} and old.hosts == new.hosts
-        is_same = is_host or old.components == new.components
-        if is_same and (old.symptom, old.test, old.start_ns) == ("slow", new.test, None):
-            found.findings[number] = joined(old, new)
-            return
-    found.findings.append(new)
-
-
-def _note(
-    stretches: pl.DataFrame, reason: str, results: Results, origin_ns: int, found: Judgement
-) -> None:
-    hosts = host_list(timed.hosts_of(stretches, results.device_index))
-    if stretches["is_lone"].all():
-        reason = "No like op ran at the same time, so it may be by design"
-    found.note(
-        f"{timed.title_of(stretches, results)}: {counted(stretches['row'].n_unique(), 'op')} on "
-        f"{hosts} slowed down by up to {1 - 1 / stretches.select(_FACTOR.max()).item():.0%}, "
-        f"{timed.when(stretches, origin_ns)}. {reason}."
-    )
+        yield Cause(components, stretches)

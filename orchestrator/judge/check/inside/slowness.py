@@ -93,6 +93,8 @@ def _judge_lone_links(
     is_convicted = (
         pl.when(was_retested)
         .then(pl.min_horizontal(DEFICIT, _RETEST_DEFICIT) > group.lone_tolerance(True))
+        .when("is_repeated")
+        .then(DEFICIT.gt(group.lone_tolerance(True)))
         .otherwise(~pl.col("is_doubtful") & DEFICIT.gt(group.lone_tolerance(False)))
     )
     convicted = lone_links(left.filter(is_convicted), devices)
