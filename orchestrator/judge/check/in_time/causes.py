@@ -26,7 +26,7 @@ _SAME_TIME = 0.6
 _LEAST_GAP_NS = 1_500_000_000
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Cause:
     components: tuple[Component, ...]
     """Several that slowed at the same time may well be healthy, behind one faulty switch."""

@@ -76,10 +76,11 @@ def course_over_steps(test: RecordedTest, results: Results, found: Judgement) ->
     slow_ends = [number for number, end in enumerate(devices.ends) if named & {end.name, end.host}]
     if (rows := _with_references(pl.concat(kept), slow_ends)).is_empty():
         return None
-    for (op,), own in rows.filter(pl.col("tolerance") > _GROSS).group_by("op", maintain_order=True):
+    for _, own in rows.filter(pl.col("tolerance") > _GROSS).group_by("op", maintain_order=True):
+        worst = own.sort("tolerance", maintain_order=True).tail(1)
         found.note(
-            f"{test.title}: the speed of a {op} varies from step to step, which hides any "
-            f"slowdown over time under {own.select(pl.max('tolerance')).item():.0%}."
+            f"{test.title}: {timed.link_of(worst, devices)} and its like vary from step to step, "
+            f"which hides any slowdown over time under {worst['tolerance'][0]:.0%}."
         )
     causes: list[Cause] = []
     for _, own in rows.group_by("op", IS_BETWEEN, maintain_order=True):
@@ -263,13 +264,23 @@ def _merged(causes: list[Cause], rows: pl.DataFrame, devices: DeviceIndex) -> It
         same, left = [causes[n] for n in left.filter(is_same)["index"]], left.filter(~is_same)
         by_owner = grouped(same, lambda own: own.components[0].bad_hosts or _names(own.components))
         if len(by_owner) > few or any(cause.is_of_a_class for cause in same):
-            yield _as_one(same)
+            whole = _as_one(same)
+            hidden = (devices.ends[n] for n in _never_fast(rows, whole.stretches) if is_between)
+            more = tuple(_component(end, None, used[end.host], devices) for end in hidden)
+            yield _as_one([whole, Cause(more, whole.stretches.clear())])
             continue
         for (host, *_), own in by_owner.items():
             if len(own) == used[host] > 1:
                 yield replace(_as_one(own), components=(HostComponent(host),))
             else:
                 yield from own
+
+
+def _never_fast(rows: pl.DataFrame, stretches: pl.DataFrame) -> pl.Series:
+    """An end between slow ones has no row of its own to explain, and is not cleared either."""
+    during = rows.filter(pl.col("step").is_in(stretches["step"].unique().to_list()))
+    sides = pl.concat(during.select("is_slow", end=side) for side in ("src", "dst"))
+    return sides.group_by("end").agg(pl.all("is_slow")).filter("is_slow")["end"].sort()
 
 
 def _names(components: Sequence[Component]) -> tuple[str, ...]:

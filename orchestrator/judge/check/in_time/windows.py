@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 import polars as pl
@@ -44,6 +45,8 @@ _LEAST_LATENCY_FACTOR = 2.5
 _MAX_CAUSES = 50
 _ABOVE_THE_REST = 3
 """A cause must cost this many times as much as the stretches of all but a few single links."""
+_OTHER_FAULTS = 2
+"""So many other stretches of a test that repeats its ops may be faults too, and not noise."""
 _STRETCH = {"row": pl.UInt32, "start_ns": pl.Int64, "end_ns": pl.Int64, "slow_s": pl.Float64}
 
 
@@ -61,6 +64,13 @@ def check_windows(results: Results, steps: list[int], origin_ns: int, found: Jud
     explained = [row for cause in lasting for row in cause.stretches["row"]]
     is_left = ~pl.col("row").is_in(explained)
     causes = [c for c in causes if 2 * len(c.stretches.filter(is_left)) > len(c.stretches)]
+    for test in periodic:
+        noise = [part.filter(is_left, test=test.index) for part in (*common, *wandering)]
+        doubtful = _like_other_steps(
+            [c for c in causes if c.stretches["test"][0] == test.index], noise
+        )
+        causes = [cause for cause in causes if cause not in doubtful]
+        wandering += (cause.stretches for cause in doubtful)
     by_op = grouped([*lasting, *causes], lambda c: (c.components, c.stretches["op"][0] == "gemm"))
     for same in by_op.values():
         stretches = _joined([cause.stretches for cause in same])
@@ -74,6 +84,24 @@ def check_windows(results: Results, steps: list[int], origin_ns: int, found: Jud
         left = _joined(parts).filter(is_left).group_by("test", maintain_order=True) if parts else ()
         for _, own in left:
             add_note(own, reason, results, origin_ns, found)
+
+
+def _like_other_steps(causes: list[Cause], noise: list[pl.DataFrame]) -> set[Cause]:
+    """Return the causes that stand out in their own step, but not among all steps of their test."""
+    if not causes:
+        return set()
+    keys, cost = ("op", "step"), pl.max("cost")
+    steps = _joined([causes[0].stretches.clear(), *noise]).group_by(keys).agg(cost)
+    costs = [(op, None, each) for op, _, each in steps.iter_rows()]
+    costs += [(c.stretches["op"][0], c.components, c.stretches.select(cost).item()) for c in causes]
+    by_op = grouped(sorted(costs, key=lambda each: -each[2]), lambda each: each[0])
+
+    def is_like_others(cause: Cause) -> bool:
+        others = (c for _, owner, c in by_op[cause.stretches["op"][0]] if owner != cause.components)
+        usual = next(islice(others, _OTHER_FAULTS, None), 0.0)
+        return bool(cause.stretches.select(cost).item() < _ABOVE_THE_REST * usual)
+
+    return set(filter(is_like_others, causes))
 
 
 def _joined(stretches: list[pl.DataFrame]) -> pl.DataFrame:

@@ -126,6 +126,15 @@ def test_flows_that_collide_by_chance_are_a_note(tmp_path, chance):
     assert "slowed down by up to 5" in found.notes[-1].message
 
 
+def test_brief_dips_are_faults_if_few_have_them_and_noise_if_all_take_turns(tmp_path):
+    dips = [slowdown(0.4, 24.6 * n + 3, 24.6 * n + 7, f"R{n % 4}G{n // 4}") for n in range(7)]
+    few = check(soak(4, *dips[:2], nics=1).stored(tmp_path / "few"))
+    assert named(few) == ([("gpu", "node0:G0"), ("gpu", "node1:G0")], ["node0", "node1"])
+    many = check(soak(4, *dips, nics=1).stored(tmp_path / "many"))
+    assert many.findings == []
+    assert "7 ops on node[0-3] slowed down by up to 6" in many.notes[-1].message
+
+
 def test_a_running_soak_says_how_far_it_is_and_is_no_pass(tmp_path):
     soak(4, steps=4).stored(tmp_path)
     nights.edit_manifest(tmp_path, status="running", steps=180)
