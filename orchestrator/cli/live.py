@@ -28,7 +28,7 @@ from linkgauge.orchestrator.store.columns import Columns
 _LEAST_PAUSE_S = 0.5
 _PAUSE_FOR_A_SECOND = 100
 """Summing up takes at most a hundredth of the driver's time."""
-_LONG_STEP_S = 3.0
+_LONG_STEP_S = 5.0
 """Idle work beside a shorter step could move a median that a CPU times, so none is done there."""
 _LINES_OF_A_FINDING = 3
 

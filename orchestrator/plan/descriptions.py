@@ -115,6 +115,7 @@ DESCRIPTIONS = {
     "graph": "NCCL's calls are replayed from a graph",
     "register": "The buffers are registered with NCCL",
     "shift": "How many places on each node sends",
+    "window": "The longest step of a soak, whose duration is that of all its steps",
     "shuffles": "Further steps, with random halves",
     "target": "The node that receives",
     "senders": "How many nodes send",

@@ -1,11 +1,13 @@
 """Surveys on real Slurm: six hosts whose links are shaped, which makes their rates known."""
 
 import json
+import re
+import time
 from itertools import permutations
 
 import pytest
 
-from tests.support.commands import ROOT, Finished
+from tests.support.commands import ROOT, Finished, invoke
 from tests.support.slurm_cluster import SlurmCluster
 
 pytestmark = [pytest.mark.slurm, pytest.mark.mpi, pytest.mark.real_time]
@@ -194,3 +196,26 @@ def test_a_pair_that_stalls_times_out_and_the_other_pairs_finish(cluster, run_pl
         (True, "timeout"),
     ]
     assert [entry["host"] for entry in run.manifest["left_out"]] == ["node4"]
+
+
+def test_a_soak_is_read_as_it_runs_and_names_the_host_that_slows_with_when(cluster, start):
+    cluster.shape(100)
+    settings = ("duration=9.6s", "window=1.2s", "size=1MiB", "gemm.m=256", "transport=tcp")
+    launcher = [*cluster.on("head"), "srun", "--mpi=pmi2", "--nodes=4"]
+    options = ("--gpus=none", "-o", "run", *(f"--set={each}" for each in settings))
+    command = start("run", "soak", *options, launcher=launcher)
+    command.wait_for(lambda: len([*command.directory.glob("results/*")]) > 3)
+    before_ns = time.time_ns()
+    cluster.control("slow", "node3", "50mbit")
+    after_ns = time.time_ns()
+    so_far = invoke("show", command.directory).stdout
+    assert re.search(r"this verdict covers only \d of its 8 steps", so_far)
+    assert re.search(r"Bandwidth of each op, over \d steps:", so_far)
+    run = command.finish().expect(1)
+    assert len(run.rows(op="gemm", status="ok")) == 4 * 8
+    found = json.loads(invoke("check", run.directory, "--json").stdout)["findings"]
+    # The hosts share this machine's cores, so their GEMMs may really differ.
+    (slow,) = (each for each in found if each["unit"] == "GB/s")
+    assert (slow["components"], slow["bad_hosts"]) == (["node3"], ["node3"])
+    assert before_ns - 2e9 < slow["start_ns"] < after_ns + 2e9
+    assert slow["measured"] / slow["expected"] == pytest.approx(0.5, abs=0.1)

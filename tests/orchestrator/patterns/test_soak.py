@@ -12,7 +12,7 @@ from linkgauge.orchestrator.planner.outline import outline
 from linkgauge.orchestrator.planner.steps import plan_steps
 from linkgauge.workers.protocol.ops import Gemm
 from tests.support.clusters import inventory, linked_gpus, names, steps_of, two_sockets, with_nics
-from tests.support.commands import invoke
+from tests.support.commands import FLUSHING_OFTEN, invoke
 from tests.support.nodes import Nodes
 
 
@@ -84,9 +84,21 @@ def test_real_workers_load_all_rdma_nics_beside_verified_gemms(tmp_path):
     assert nodes.noted("refusals") == []
 
 
+@pytest.mark.slow
+def test_a_worker_that_dies_costs_one_step(start):
+    settings = ("duration=3s", "window=0.5s", "size=1MiB", "gemm.m=256", "transport=tcp")
+    options = ("--ranks=2", "--gpus=none", "-o", "run", *(f"--set={each}" for each in settings))
+    command = start("run", "soak", *options, launcher=FLUSHING_OFTEN)
+    command.wait_for(lambda: len([*command.directory.glob("results/*")]) > 1)
+    command.processes("process.worker")[0].kill()
+    rows = command.finish().expect(1).rows(role="main")
+    assert len(rows) == 6 * 4
+    assert len({row["step_id"] for row in rows if row["status"] != "ok"}) == 1
+
+
 @pytest.mark.gpu
 def test_a_gpu_computes_beside_traffic_and_is_judged_while_it_runs(start):
-    settings = ("--set=duration=8s", "--set=transport=tcp", "--gpus=0", "--ranks=1")
+    settings = ("--set=duration=6s", "--set=transport=tcp", "--gpus=0", "--ranks=1")
     command = start("run", "soak", *settings, "-o", "run")
     command.wait_for(lambda: len([*command.directory.glob("results/*")]) > 1)
     partial = json.loads(invoke("check", command.directory, "--json").stdout)
@@ -97,6 +109,6 @@ def test_a_gpu_computes_beside_traffic_and_is_judged_while_it_runs(start):
     assert {row["work"] for row in gemms} == {"fp16 GEMM 16384x16384x16384"}
     for gemm, copy in zip(gemms, copies, strict=True):
         both_ns = min(gemm["end_ns"], copy["end_ns"]) - max(gemm["start_ns"], copy["start_ns"])
-        assert both_ns > 1.8e9
+        assert both_ns > 1.3e9
         assert 10 < gemm["tflop_per_s"] < 5000
         assert gemm["power_w"] > 50

@@ -67,7 +67,8 @@ class Course(NamedTuple):
 def course_over_steps(test: RecordedTest, results: Results, found: Judgement) -> Course | None:
     where = of_tests([test]) & (pl.col("role") == "main")
     parts = timed.timed_ops(results, where, median_s=pl.col("seconds") * UNITS)
-    if not (kept := [part.filter("is_comparable").select(_KEPT) for part in parts]):
+    may_accuse = pl.col("is_comparable") & ~pl.col("is_host_bound")
+    if not (kept := [part.filter(may_accuse).select(_KEPT) for part in parts]):
         return None
     devices, named = (
         results.device_index,

@@ -92,7 +92,7 @@ def _like_other_steps(causes: list[Cause], noise: list[pl.DataFrame]) -> set[Cau
         return set()
     keys, cost = ("op", "step"), pl.max("cost")
     steps = _joined([causes[0].stretches.clear(), *noise]).group_by(keys).agg(cost)
-    costs = [(op, None, each) for op, _, each in steps.iter_rows()]
+    costs: list[tuple[str, object, float]] = [(op, None, c) for op, _, c in steps.iter_rows()]
     costs += [(c.stretches["op"][0], c.components, c.stretches.select(cost).item()) for c in causes]
     by_op = grouped(sorted(costs, key=lambda each: -each[2]), lambda each: each[0])
 
