@@ -40,6 +40,11 @@ from linkgauge.orchestrator.results.query import DeviceIndex, Results
 
 MAY_HAVE_STRETCH = IS_LONG & (pl.col("max_seconds") >= 1.1 * pl.col("min_seconds"))
 
+_IS_LIKELY = MAY_HAVE_STRETCH & (
+    (pl.col("p99_seconds") >= LEAST_FACTOR * pl.col("min_seconds"))
+    | (pl.col("max_seconds") * UNITS * pl.col("iterations") / 100 >= 1)
+).fill_null(True)
+"""A stretch has a second of slow iterations. They are over a hundredth of all, or very slow."""
 _LEAST_LATENCY_FACTOR = 2.5
 """A latency moves with the core that its thread gets, so only a gross change is a fault."""
 _MAX_CAUSES = 50
@@ -135,7 +140,8 @@ def _inside_steps(
     causes: list[Cause] = []
     common, wandering = [], []
     where, median_s = pl.col("step_index").is_in(steps), pl.col("seconds") * UNITS
-    for ops in timed.timed_ops(results, where, median_s=median_s, is_chosen=MAY_HAVE_STRETCH):
+    chosen = {"is_chosen": MAY_HAVE_STRETCH, "is_likely": _IS_LIKELY}
+    for ops in timed.timed_ops(results, where, median_s=median_s, **chosen):
         ops, stretches = _stretches(ops, results)
         common.append(stretches.filter("is_common"))
         for (step, is_between), own in stretches.filter(~pl.col("is_common")).group_by(
@@ -154,12 +160,16 @@ def _stretches(ops: pl.DataFrame, results: Results) -> tuple[pl.DataFrame, pl.Da
     ops = ops.with_columns(all_ran_until_ns=pl.min("end_ns").over(rivals)).filter("is_comparable")
     until_ns = dict(ops.select("row", "all_ran_until_ns").iter_rows())
     levels, stretches = [], []
-    for iterations in iterations_of(results, ops.filter("is_chosen")):
-        for (row,), own in iterations.group_by("row", maintain_order=True):
-            times = own["start_ns"].to_numpy(), own["seconds"].to_numpy()
-            if course := course_of(*times, until_ns[row], len(ops)):
-                levels.append((row, course.usual_s, course.factor))
-                stretches += [(row, *stretch) for stretch in course.stretches]
+    # The other ops matter only as the like of one that has a stretch.
+    for chosen in (pl.col("is_likely"), pl.col("is_chosen") & ~pl.col("is_likely")):
+        for iterations in iterations_of(results, ops.filter(chosen)):
+            for (row,), own in iterations.group_by("row", maintain_order=True):
+                times = own["start_ns"].to_numpy(), own["seconds"].to_numpy()
+                if course := course_of(*times, until_ns[row], len(ops)):
+                    levels.append((row, course.usual_s, course.factor))
+                    stretches += [(row, *stretch) for stretch in course.stretches]
+        if not stretches:
+            break
     known = {"row": pl.UInt32, "usual_s": pl.Float64, "factor": pl.Float64}
     like = ("step", "alike", "link_class")
     ops = ops.join(pl.DataFrame(levels, known, orient="row"), on="row", how="left").with_columns(

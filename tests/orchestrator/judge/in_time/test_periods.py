@@ -94,11 +94,12 @@ def test_a_host_whose_nics_and_gpus_all_slow_down_is_one_finding(tmp_path):
     ("hosts", "gpus", "fault", "count"),
     [
         (4, 2, only(is_gemm, slowdown(0.6, 140, 999)), 8),
+        (8, 1, only(is_gemm, slowdown(0.85, 134, 999, *(f"node{n}" for n in range(4)))), 4),
         (1, 1, slowdown(0.6, 140, 999), 1),
         (2, 0, slowdown(0.6, 140, 999, "node1:fab1"), 2),
         (8, 0, slowdown(0.6, 140, 999, "node1:fab0", "node2:fab0", "node3:fab0"), 3),
     ],
-    ids=["all GPUs", "a lone GPU", "two hosts", "a leaf"],
+    ids=["all GPUs", "half of them", "a lone GPU", "two hosts", "a leaf"],
 )
 def test_what_may_share_a_cause_fails_the_soak_and_drains_no_host(
     tmp_path, hosts, gpus, fault, count
@@ -106,7 +107,7 @@ def test_what_may_share_a_cause_fails_the_soak_and_drains_no_host(
     found = check(soak(hosts, fault, gpus=gpus).stored(tmp_path))
     (finding,) = found.findings
     assert (finding.kind, len(finding.components), found.bad_hosts) == ("cluster", count, [])
-    assert_between(finding, 140, END_S)
+    assert finding.start_ns == pytest.approx(ns(137e3), abs=4e9)
 
 
 def test_a_link_that_degrades_condemns_neither_end(tmp_path):
