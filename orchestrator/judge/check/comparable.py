@@ -12,6 +12,8 @@ MIN_HOSTS = 3
 
 _NEARLY = 0.97
 _MIN_REPEATS = 3
+_DIP, _LEAST_CHANCE = 0.8, 0.01
+"""Where links often dip below this share of their best, one may do so every time by chance."""
 _IS_INSIDE = pl.col("src_host") == pl.col("dst_host")
 
 
@@ -32,7 +34,7 @@ def comparable_rows(
 
 
 def _one_for_each_link(rows: pl.DataFrame, traits: Sequence[Traits]) -> pl.DataFrame:
-    """Give an op that a test repeats one row, with its median speed, and say that it `is_repeated`.
+    """Give an op that a test repeats one row, with its middle speed, and say that it `is_repeated`.
 
     A link meets the same rivals each time, so its repeats must not count as further witnesses.
     """
@@ -40,12 +42,20 @@ def _one_for_each_link(rows: pl.DataFrame, traits: Sequence[Traits]) -> pl.DataF
         return rows.with_columns(is_repeated=False)
     link = ("group", "src", "dst", "is_retest")
     is_periodic = has_trait(traits, lambda own: own.is_periodic) & ~pl.col("is_retest")
-    median = pl.col("speed").quantile(0.5, "lower").over(link)
-    factor = pl.when(is_periodic).then(median / pl.col("speed")).otherwise(1)
+    speed, count = pl.col("speed"), pl.len()
+    # Between hosts flows may collide in any step, so it is the upper quartile.
+    place = pl.when(_IS_INSIDE.first()).then((count - 1) // 2).otherwise(count - 1 - count // 4)
+    factor = pl.when(is_periodic).then(speed.sort().get(place).over(link) / speed).otherwise(1)
     rows = rows.with_columns(
         pl.col("^(speed|gb)$") * factor,
-        is_repeated=is_periodic & (pl.len().over(link) >= _MIN_REPEATS),
-    ).with_columns(pl.col("is_doubtful") & ~pl.col("is_repeated"))
+        is_repeated=is_periodic & (count.over(link) >= _MIN_REPEATS),
+        has_dipped=speed < _DIP * speed.max().over(link),
+        dips_to_seem_slow=(place + 1).over(link),
+    )
+    by_chance = pl.col("has_dipped").mean().over("group") ** pl.col("dips_to_seem_slow")
+    may_be_unlucky = is_periodic & ~_IS_INSIDE & (by_chance * count.over("group") > _LEAST_CHANCE)
+    is_doubtful = (pl.col("is_doubtful") & ~pl.col("is_repeated")) | may_be_unlucky
+    rows = rows.with_columns(is_doubtful=is_doubtful).drop("has_dipped", "dips_to_seem_slow")
     return rows.filter(~is_periodic | pl.struct(link).is_first_distinct())
 
 

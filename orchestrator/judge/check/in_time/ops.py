@@ -30,7 +30,8 @@ def timed_ops(results: Results, where: pl.Expr, **columns: pl.Expr) -> Iterator[
     for rows in results.parts(lambda rows: rows.filter(where, IS_TIMED)):
         if len(rows):
             evidence = gather(rows.lazy(), results.device_index, traits).collect()
-            evidence = evidence.with_columns(pl.col("is_comparable") & ~is_coupled)
+            op = pl.col("op").cast(pl.String)  # Old Polars numbers each file's categories anew.
+            evidence = evidence.with_columns(op, pl.col("is_comparable") & ~is_coupled)
             yield evidence.hstack(rows.select(*iterations.COLUMNS, **columns))
 
 

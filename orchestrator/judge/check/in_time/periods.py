@@ -23,10 +23,11 @@ from linkgauge.orchestrator.results.query import RecordedTest, Results, of_tests
 
 _LEAST_TOLERANCE = 0.1
 """A component must fall this much further than its like did, if noise allows no less."""
-_DEVIATIONS = 4
+_DEVIATIONS = 5
 _QUARTILE_OF_A_CHANGE = 0.45
 """A quarter of the differences between two normal values are under so many deviations."""
 _STEPS_FOR_A_LEVEL = 4
+"""A link between hosts, where flows may collide, needs twice as many."""
 
 _LINK = ("alike", "src", "dst")
 _KEPT = (
@@ -68,7 +69,7 @@ def course_over_steps(test: RecordedTest, results: Results, found: Judgement) ->
 
 
 def fold_links_into_ends(test: RecordedTest, found: Judgement) -> None:
-    """An end that was slow for about half of the time has slow medians on only some links."""
+    """An end that was slow for a part of the time may seem so on only some of its links."""
     for link in [each for each in found.findings if each.kind == "link" and each.hosts[1:]]:
         names = {*link.components[0].split("--"), *link.hosts}
         ends = [each for each in _slow_ends(test, found) if names.intersection(each.components)]
@@ -88,16 +89,21 @@ def _with_references(rows: pl.DataFrame, slow_ends: list[int]) -> pl.DataFrame:
     """Add each row's `share` of its usual speed, that of its `like`, and whether it `is_slow`.
 
     A link's usual speed is the best that it kept twice in a row, since one step may be lucky.
-    An end that was slow for most of the time may have been fast on only one of its links.
+    In a short test, or for most of a long one, an end may be slow before a link has had its turn.
+    Such a link is held to the best of its ends.
     """
     speed, share = pl.col("speed"), pl.col("share")
     kept = pl.min_horizontal(speed, speed.shift().backward_fill())
-    usual = pl.when(pl.len() >= _STEPS_FOR_A_LEVEL).then(kept.max()).otherwise(speed.max())
-    at_ends = (
-        pl.when(IS_BETWEEN, pl.col(side).is_in(slow_ends)).then(speed.max().over("alike", side))
-        for side in ("src", "dst")
+    has_level = pl.len() >= _STEPS_FOR_A_LEVEL * (1 + IS_BETWEEN.first().cast(pl.UInt32))
+    usual = pl.when(has_level).then(kept.max()).otherwise(speed.max()).over(_LINK)
+    best = {side: speed.max().over("alike", side) for side in ("src", "dst")}
+    usual = pl.coalesce(
+        *(pl.when(IS_BETWEEN, pl.col(side).is_in(slow_ends)).then(best[side]) for side in best),
+        pl.when(IS_BETWEEN, pl.len().over(_LINK) < _STEPS_FOR_A_LEVEL).then(
+            pl.min_horizontal(best.values())
+        ),
+        usual,
     )
-    usual = pl.coalesce(*at_ends, usual.over(_LINK))
     noise = pl.col("change").quantile(0.25, "lower").over(CLASS) / _QUARTILE_OF_A_CHANGE
     tolerance = 1 - (-_DEVIATIONS * noise.fill_null(0)).exp()
     return (

@@ -27,6 +27,8 @@ from linkgauge.orchestrator.results.query import DeviceIndex
 GROSS = 1 - 1 / LEAST_FACTOR
 """It takes this deficit to name what all of a class did, or what lasted only a step or two."""
 _CHANCE_TO_NAME = 1e-3
+_UNSEEN_COLLISIONS = 0.5
+"""That no other flow of a short test collided does not show that none can."""
 _MAX_CAUSES = 200
 _SIDES: dict[Direction, tuple[str, str]] = {"send": ("src", "dst"), "receive": ("dst", "src")}
 
@@ -41,18 +43,20 @@ def standing_out(rows: pl.DataFrame, devices: DeviceIndex, named: set[str]) -> I
     is_between, ends, named = rows.select(IS_BETWEEN.first()).item(), devices.ends, set(named)
     used = Counter(ends[n].host for n in rows["src"].append(rows["dst"]).unique())
     sizes = dict(rows["step"].value_counts().iter_rows())
+    unseen = _UNSEEN_COLLISIONS * is_between
     suspects = sorted(_suspects(rows, is_between), key=lambda suspect: -len(suspect.slow))
     by_sort = grouped(suspects, lambda suspect: suspect.other is None)
     for suspect in (each for sort in (True, False) for each in by_sort.get(sort, [])[:_MAX_CAUSES]):
         own = left.filter(pl.col("row").is_in(suspect.slow))
         if 2 * len(own) <= len(suspect.slow) or own["cost"].sum() < LEAST_COST:
             continue
+        of_others = (len(left) - len(own) + unseen) / (len(rows) - suspect.measured + 1)
         # Others that were slow only in the same steps share a cause with it, and are no noise.
         steps = own["step"].unique().to_list()
-        slow_apart = len(left.filter(~pl.col("step").is_in(steps)))
-        apart = slow_apart, len(rows) - sum(sizes[step] for step in steps)
-        in_all = len(left) - len(own), len(rows) - suspect.measured
-        of_others = min((slow / count for slow, count in (apart, in_all) if count), default=0)
+        count = len(rows) - sum(sizes[step] for step in steps)
+        if len(steps) >= MIN_WINDOWS and 2 * count >= len(rows):
+            slow = len(left.filter(~pl.col("step").is_in(steps)))
+            of_others = min(of_others, (slow + unseen) / count)
         # Flows collide more often at some ends than at others, so each has its own odds too.
         odds = max(of_others, suspect.share_apart if is_between else 0)
         if len(rows) * odds ** min(suspect.longest, len(own)) > _CHANCE_TO_NAME:
@@ -115,7 +119,8 @@ def _with_runs(
     owner, is_slow, in_run = ("end", "other"), pl.col("is_slow"), pl.col("in_run")
     rows = rows.filter(is_slow.any().over(owner)).sort("step", "row")
     run = (*owner, "run")
-    is_gross = (pl.col("share") < pl.col("like") * (1 - GROSS)).all() & is_brief_enough
+    gross = ((1 - pl.col("tolerance")) ** 2).clip(upper_bound=1 - GROSS)
+    is_gross = (pl.col("share") < pl.col("like") * gross).all() & is_brief_enough
     is_enough = (pl.n_unique("step") >= MIN_WINDOWS) | is_gross
     rows = rows.with_columns(
         run=is_slow.rle_id().over(owner),
@@ -131,5 +136,6 @@ def _with_runs(
         share_apart=is_slow.filter(~in_run).mean().fill_null(0),
         pause_ns=pl.col("pause_ns").filter(in_run).max().fill_null(0).clip(0),
     )
-    for end, other, *figures in found.drop_nulls("longest").iter_rows():
+    was_ever_fast = (pl.col("slow").list.len() < pl.col("measured")) | pl.col("other").is_null()
+    for end, other, *figures in found.drop_nulls("longest").filter(was_ever_fast).iter_rows():
         yield _Suspect(end, other, direction, *figures)

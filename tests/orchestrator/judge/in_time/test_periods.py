@@ -116,13 +116,20 @@ def test_a_link_that_degrades_condemns_neither_end(tmp_path):
     assert named(found) == ([("link", "node1:fab0--node2:fab0")], [])
 
 
-@pytest.mark.parametrize("chance", [0.02, 0.3])
-def test_flows_that_collide_by_chance_are_a_note(tmp_path, chance):
+def test_a_link_that_is_slow_throughout_is_named_too(tmp_path):
+    fault = only(lambda op: {op.src, op.dst} == {"R1C0", "R2C0"}, slowdown(0.5, 0, 999))
+    found = check(soak(8, fault, steps=6, nics=1, gpus=0).stored(tmp_path))
+    assert named(found) == ([("link", "node1:fab0--node2:fab0")], [])
+    assert found.findings[0].start_ns is None
+
+
+@pytest.mark.parametrize(("chance", "steps"), [(0.02, 48), (0.3, 48), (0.2, 4), (0.2, 16)])
+def test_flows_that_collide_by_chance_are_a_note(tmp_path, chance, steps):
     def collides(op, start_s, seconds):
         return seconds * (1 + (random.Random(f"{op}{timeline.steps}").random() < chance))
 
     timeline = Timeline(8, collides, nics=1)
-    found = check(timeline.soak(48, iteration_s=1).stored(tmp_path))
+    found = check(timeline.soak(steps, iteration_s=1).stored(tmp_path))
     assert found.findings == []
     assert "slowed down by up to 5" in found.notes[-1].message
 
