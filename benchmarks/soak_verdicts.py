@@ -1,6 +1,6 @@
 """Count the right verdicts on simulated soaks, with a fault that sets in and without one.
 
-PYTHONPATH=. python benchmarks/soak_verdicts.py
+python benchmarks/soak_verdicts.py
 """
 
 import random
@@ -12,6 +12,8 @@ from harness import report
 
 from linkgauge.orchestrator.judge.check.verdict import check
 from linkgauge.orchestrator.judge.findings import Judgement
+
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 from tests.support.timelines import Op, Timeline, slowdown
 
 SOAKS = 200
