@@ -39,7 +39,8 @@ def launch_of(
     is_better = is_plain and (room < 2 or is_in_a_host)
     is_tried = not cluster.gpu(teams[0][0]).is_amd
     if True in asked or (is_better and is_tried and False not in asked):
-        return Launch(calls, min(_MAX_BATCH, _GATED_CALLS // calls - 1), True, True)
+        # Launches of a graph block behind a gate: over a network at once, and in a host by the 32nd.
+        return Launch(calls, _MAX_BATCH, is_gated=False, graph=True)
     if room < 2:
         return Launch(calls, _MAX_BATCH, is_gated=False)
     calls = min(calls, room // 2)  # An untimed iteration leads each batch in.

@@ -88,8 +88,9 @@ class GroupRunner:
         if self._launch.graph:
             streams = [(member.gpu, member.stream) for member in self._members]
             self._iterate = captured(streams, self._call_repeatedly, lanes[0][0].resources)
-            self._iterate()  # the first replay uploads the graph, which must not wait for a gate
-            self.warm_up(0)
+            for _ in range(2):  # the first replay also uploads the graph
+                self._timed(self._iterate, self._launch.calls)
+                self.warm_up(0)
         self._calls_ahead = 1
         """That first call counts as one of the schedule's warm-ups."""
 
@@ -99,18 +100,13 @@ class GroupRunner:
         is_counted = not (schedule.duration_s or schedule.settle_s)
         batch = min(launch.batch, schedule.iterations + 1) if is_counted else launch.batch
         calls = sum(map(len, self._groups)) + 25 * members * len(self._groups)
-        calls = 25 * members if launch.graph else calls * launch.calls
-        return (batch + 1) * calls * 2e-6 + 1e-3
+        return launch.is_gated * (batch + 1) * calls * launch.calls * 2e-6 + 1e-3
 
     def warm_up(self, count: int) -> None:
         """Make the calls so many times, and wait for them. An op in place is verified by one."""
         count, self._calls_ahead = count - self._calls_ahead, 0
         for _ in range(count):
-            began_s = time.monotonic()
-            self._call()
-            took_s = time.monotonic() - began_s
-            for lane, _ in self._lanes:
-                lane.launch_s = min(lane.launch_s, took_s)
+            self._timed(self._call)
         events = self._queue(0)
         self._wait_for(events)
         self._recycle(events)
@@ -122,6 +118,14 @@ class GroupRunner:
     def wait(self, background: bool) -> None:
         if background or not self._recording.background:
             self._thread.wait()
+
+    def _timed(self, launch: Callable[[], None], calls: int = 1) -> None:
+        """Launch so many calls, and keep the least time that the host has needed for one."""
+        began_s = time.monotonic()
+        launch()
+        took_s = (time.monotonic() - began_s) / calls
+        for lane, _ in self._lanes:
+            lane.launch_s = min(lane.launch_s, took_s)
 
     def _call_repeatedly(self) -> None:
         for _ in range(self._launch.calls):

@@ -23,13 +23,13 @@ def hosts(count, gpus=1, **changes):
 @pytest.mark.parametrize(
     ("keys", "shape", "expected"),
     [
-        ("size: 8", (1, 8), (16, True, True)),
-        ("size: 1GiB", (1, 8), (1, True, True)),
+        ("size: 8", (1, 8), (16, True, False)),
+        ("size: 1GiB", (1, 8), (1, True, False)),
         ("size: 8, verify: each", (1, 8), (1, False, True)),
         ("size: 8", (2, 8), (4, False, True)),
         ("size: 8", (17, 8), (4, False, True)),
         ("size: 8, collective: all_to_all", (16, 8), (1, False, True)),
-        ("size: 8, collective: all_to_all", (17, 8), (4, True, True)),
+        ("size: 8, collective: all_to_all", (17, 8), (4, True, False)),
         ("size: 8, collective: all_to_all, graph: false", (17, 8), (4, False, False)),
     ],
 )

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from ctypes import byref, c_char_p, c_int, c_size_t, c_uint, c_void_p
 from functools import cache, partial
-from importlib import import_module
 
 from linkgauge.workers.host.environment import set_nccl_defaults
 from linkgauge.workers.host.gpu.discovery import loaded
@@ -57,7 +56,10 @@ class _NcclConfig(ctypes.Structure):
 
 @cache
 def _library() -> ctypes.CDLL:
-    set_nccl_defaults(import_module("cupy_backends.cuda.libs.nccl").get_version())
+    # Only this form of import makes CuPy look for the library in wheels, as it did in discovery.
+    from cupy_backends.cuda.libs import nccl
+
+    set_nccl_defaults(nccl.get_version())
     library = loaded("nccl", "rccl")
     library.ncclGetErrorString.restype = library.ncclGetLastError.restype = c_char_p
     return library
