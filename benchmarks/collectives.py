@@ -20,7 +20,9 @@ from typing import Any
 from harness import report, run_plan
 
 SIZES = [8 << power for power in range(28)]
-WARMUPS, ITERATIONS = 1, 20
+WARMUPS = 1
+ITERATIONS = {1: 20, 2: 6}
+"""Two ranks on one GPU get fewer, since 1 GiB over sockets takes over half a second."""
 SURVEY_RANKS = 4
 SHARED = {"NCCL_SOCKET_IFNAME": "lo", "NCCL_IB_DISABLE": "1", "NCCL_NCHANNELS_PER_NET_PEER": "8"}
 OUT_OF_PLACE = re.compile(r"(?m)^ *(\d+) +\d+ +\w+ +\w+ +-?\d+ +([\d.e+]+) ")
@@ -38,7 +40,7 @@ def our_sweep(kind: str, ranks: int) -> tuple[dict[int, float], float]:
     """
     test = {"pattern": "collective", "collective": kind, "size": SIZES}
     test |= {"devices": [f"R{rank}G0" for rank in range(ranks)]}
-    test |= {"warmups": WARMUPS, "iterations": ITERATIONS}
+    test |= {"warmups": WARMUPS, "iterations": ITERATIONS[ranks]}
     test |= {"in_place": [False, True]} if kind == "all_reduce" else {}
     before = time.perf_counter()
     rows = [row for row in run([test], ranks) if not row["in_place"]]
@@ -48,8 +50,8 @@ def our_sweep(kind: str, ranks: int) -> tuple[dict[int, float], float]:
 
 
 def their_sweep(program: Path, ranks: int) -> tuple[dict[int, float], float]:
-    options = f"-b {SIZES[0]} -e {SIZES[-1]} -f 2 -c 1 -w {WARMUPS} -n {ITERATIONS}".split()
-    command = [str(program), *options]
+    options = f"-b {SIZES[0]} -e {SIZES[-1]} -f 2 -c 1 -w {WARMUPS} -n {ITERATIONS[ranks]}"
+    command = [str(program), *options.split()]
     if ranks > 1:  # NCCL refuses two ranks on one GPU, unless it takes them for two hosts.
         as_host = 'NCCL_HOSTID=host-$$ NCCL_TESTS_DEVICE=0 exec "$@"'
         command = ["mpiexec", "-n", str(ranks), "sh", "-c", as_host, "-", *command]

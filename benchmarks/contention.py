@@ -29,7 +29,7 @@ def main(folder: Path) -> bool:
         met.append(report(f"run {number}", time.monotonic() - before, "s", most=180))
         for settings in settings_by_test(open_results(directory)).values():
             for setting in settings:
-                for side, slowdown in (("GEMM", setting.gemm), ("traffic", setting.traffic)):
+                for side, slowdown in (("GEMM", setting.workload), ("traffic", setting.traffic)):
                     if slowdown:
                         slowdowns.setdefault(f"{setting.title}, {side}", []).append(slowdown.mean)
         control = slowdowns["control, GEMM"][-1]

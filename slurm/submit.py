@@ -76,6 +76,8 @@ def script(job: BatchJob, plan: Plan, directory: Path) -> str:
     """Return the batch script. Users' text enters it only quoted, and below the #SBATCH lines."""
     # The copy of the plan has another file name, which would otherwise become the plan's name.
     settings = (*plan.overrides, f"name={json.dumps(plan.name, ensure_ascii=False)}")
+    if plan.folder:
+        settings += (f"folder={json.dumps(str(plan.folder), ensure_ascii=False)}",)
     options = [f"--set={setting}" for setting in settings]
     options += (f"--topology={directory / name}" for name in job.topology)
     if job.gpus is not None:

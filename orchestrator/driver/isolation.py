@@ -58,7 +58,8 @@ class FaultIsolator:
                 self._last_good_step = step
             self._undecided_steps = 0
             return
-        if len(self._health.ranks_by_node) < 2:
+        # A user's function can fail in any way on a healthy node, so it accuses none.
+        if len(self._health.ranks_by_node) < 2 or step.runs_users_code:
             return
         troubled = outcome.failures.keys() | outcome.cancelled.keys()
         good = [r for r in step.ops if not any(d.rank in troubled for d in r.op.devices)]

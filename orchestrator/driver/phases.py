@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from linkgauge.orchestrator.driver.agents import Agents, Requests
+from linkgauge.orchestrator.driver.agents import START_TIMEOUT_S, Agents, Requests
 from linkgauge.orchestrator.driver.clock import Clock
 from linkgauge.orchestrator.driver.communicators import KeptCommunicators
 from linkgauge.orchestrator.driver.rows.outcome import Intervals, Outcome, PackedIntervals
@@ -16,7 +16,7 @@ from linkgauge.orchestrator.model.grouping import connected_groups
 from linkgauge.orchestrator.model.units import format_seconds
 from linkgauge.orchestrator.planner.steps import PlannedStep
 from linkgauge.workers.protocol import messages as m
-from linkgauge.workers.protocol.ops import MAX_ITERATIONS, Schedule, Task
+from linkgauge.workers.protocol.ops import MAX_ITERATIONS, Attention, Function, Schedule, Task
 from linkgauge.workers.protocol.wire import GAP, enclose_each, encode_each, encode_fields
 
 _PATIENCE_WITH_CONGESTION = 4
@@ -34,6 +34,8 @@ class StepRunner:
         self._communicators = KeptCommunicators(agents, cluster, warn)
         self._start_delay_s = 0.005
         """A step's start is set this far ahead, so that every rank hears of it in time."""
+        self._keeping: dict[bool, set[int]] = defaultdict(set)
+        """These ranks may keep a Python workload: in their worker, or if True in their agent."""
 
     def run(self, step: PlannedStep) -> Outcome:
         self._step, self._tasks, self._outcome = step, step.tasks(), Outcome()
@@ -42,6 +44,9 @@ class StepRunner:
             return self._outcome
         over_mpi = (alike for alike in step.kinds if alike.example.path == "mpi")
         self._in_agent = set[int]().union(*(r for alike in over_mpi for r in alike.ranks.values()))
+        for op in (alike.example.op for alike in step.kinds):
+            if isinstance(op, Function | Attention):
+                self._keeping[op.device.rank in self._in_agent].add(op.device.rank)
         ready = self._warm_up(self._prepare())
         if step.schedule.one_by_one:
             self._measure_one_by_one(ready)
@@ -58,6 +63,16 @@ class StepRunner:
         if self._outcome.failures:
             self._communicators.distrust()
         return self._outcome
+
+    def forget_workloads(self) -> set[int]:
+        """Have the workers free the Python workloads that they keep, and return those that fail."""
+        failed = set[int]()
+        while self._keeping:
+            is_in_agent, ranks = self._keeping.popitem()
+            requests = dict.fromkeys(ranks - self._cluster.left_out.keys(), m.ForgetWorkloads())
+            replies = self._agents.ask(requests, START_TIMEOUT_S, ranks if is_in_agent else set())
+            failed.update(rank for rank, reply in replies.items() if type(reply) is m.Failure)
+        return failed
 
     def _prepare(self) -> m.Offers:
         """Give each rank its task, and return what the ranks offer each other."""

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from itertools import count
 from pathlib import Path
@@ -24,12 +24,13 @@ from linkgauge.orchestrator.driver.rows.builder import (
 )
 from linkgauge.orchestrator.driver.rows.outcome import Outcome
 from linkgauge.orchestrator.driver.rows.samples import HostSamples, StepWindow, counter_rows
-from linkgauge.orchestrator.driver.rows.study import conclude
 from linkgauge.orchestrator.driver.sampling import Samplers
 from linkgauge.orchestrator.driver.search import run_best
+from linkgauge.orchestrator.driver.studies import OpenStudy
 from linkgauge.orchestrator.driver.topology import dead_end_rows, dead_ends
 from linkgauge.orchestrator.driver.without_faulty import reruns_without_faulty
 from linkgauge.orchestrator.judge.check.retests import RetestChooser
+from linkgauge.orchestrator.model.conditions import UNPLANNED
 from linkgauge.orchestrator.plan.model import Plan, Test
 from linkgauge.orchestrator.planner.outline import Outline
 from linkgauge.orchestrator.planner.retests import RetestPlanner
@@ -67,7 +68,7 @@ class Session:
         self._plan, self._agents, self._setups = plan, agents, setups
         self._health, self._cluster, self._warn = health, health.cluster, health.warn
         self._writer, self._listener = writer, listener
-        self._unstored: list[tuple[PlannedStep, StepRows]] = []
+        self._study = OpenStudy(self._cluster)
         self._replace_workers(setups)
         self._clock = Clock(agents, self._cluster)
         self._runner = StepRunner(agents, self._clock, self._cluster, self._warn)
@@ -104,15 +105,22 @@ class Session:
             retester.add_stored(open_results(self._writer.directory.path), test.index)
         isolator = FaultIsolator(self._health, lambda retest: self._run_step(retest)[1])
         deadline = time.monotonic() + (test.params.time_limit or math.inf)
+
+        def run(step: PlannedStep) -> StepRows:
+            step, outcome, rows = self._run_step(self._study.unless_given_up(step))
+            if retester:
+                retester.add_step(rows.columns)
+            isolator.after_step(step, outcome)
+            return rows
+
         step = None
         for step in steps:
             if step.step_id in done:
                 continue
-            step, outcome, rows = self._run_step(step)
-            if retester:
-                retester.add_step(rows.columns)
-            isolator.after_step(step, outcome)
-            if time.monotonic() > deadline and not self._unstored:
+            run(step)
+            if step.study and step.study.is_last:
+                self._end_study(step, run)
+            if time.monotonic() > deadline and not self._study.steps:
                 self._warn(f"{test.title} reached its time_limit, and any later steps were left.")
                 break
         if step and retester:
@@ -140,7 +148,8 @@ class Session:
         try:
             whole = StepWindow(step.step_id, start_ns, self._clock.now_ns())
             # A study is profiled in its first repeat only.
-            is_profiled = samplers.profiles and not (step.study and step.study.repeat != 0)
+            is_left_out = step.study and (step.study.repeat != 0 or step.condition in UNPLANNED)
+            is_profiled = samplers.profiles and not is_left_out
             timed = _timed_window(step, outcome) if is_profiled else None
             samples = samplers.after_step(whole, timed)
         finally:  # The step is done, and is kept even if the run stops here.
@@ -148,30 +157,28 @@ class Session:
             self._add_samples(samples)
             if lost := dead_ends(step, outcome, self._cluster):
                 self._writer.add_later("traces", lost, dead_end_rows, len(lost))
-            self._store(step, rows)
+            if step.study or self._study.steps:
+                self._study.add(step, outcome, rows)
+            else:
+                self._store(rows, rows.columns)
         self._listener.step_finished(step, rows)
         self._replace_workers(outcome.failures)
         if timed:
             self._repeat_for_counters(step)
         return step, outcome, rows
 
-    def _store(self, step: PlannedStep, rows: StepRows) -> None:
-        """Store a step's rows. A study's depend on each other, and land together at its end."""
-        self._unstored.append((step, rows))
-        if self._unstored[0][0].study:
-            if not (step.study and step.study.is_last):
-                return
-            study = [(each, own.results) for each, own in self._unstored if each.study]
-            conclude(study, self._cluster)
-        for each, own in self._unstored:
-            columns = Columns.of_rows(own.results) if each.study else own.columns
-            columns.share(
-                run_id=self._writer.manifest["run_id"], step_index=next(self._step_indices)
-            )
-            if own.iterations:
-                self._writer.add_later("iterations", own, iteration_rows, len(columns))
-            self._writer.add_later("results", columns, result_rows, len(columns))
-        self._unstored.clear()
+    def _end_study(self, last: PlannedStep, run: Callable[[PlannedStep], StepRows]) -> None:
+        self._study.finish(last, run)
+        for step, rows in self._study.steps:
+            self._store(rows, Columns.of_rows(rows.results) if step.study else rows.columns)
+        self._study = OpenStudy(self._cluster)
+        self._replace_workers(self._runner.forget_workloads())
+
+    def _store(self, rows: StepRows, columns: Columns) -> None:
+        columns.share(run_id=self._writer.manifest["run_id"], step_index=next(self._step_indices))
+        if rows.iterations:
+            self._writer.add_later("iterations", rows, iteration_rows, len(columns))
+        self._writer.add_later("results", columns, result_rows, len(columns))
 
     def _replace_workers(self, ranks: Iterable[int]) -> None:
         """Set up new workers for these ranks, and leave out the nodes that cannot go on."""

@@ -17,6 +17,7 @@ from linkgauge.orchestrator.patterns.keys import keys_of
 from linkgauge.orchestrator.plan.model import Plan, Test
 from linkgauge.orchestrator.results.query import Results
 from linkgauge.workers.protocol.ops import Network, Schedule, Transfer, Verbs
+from linkgauge.workers.protocol.tuning import Tuning
 
 SHORT_BYTES = 1 << 16
 """This fills several packets of any size, so a link that loses only large ones fails too."""
@@ -75,9 +76,11 @@ def step_of(
         src, dst = (cluster.hosts[host][0].home for host, _ in (trial.src, trial.dst))
         nics = trial.src[1], trial.dst[1]
         via = cluster.switch_graph.via(trial.route) or ()
-        network = Network("tcp", nics=nics, paced_bytes_per_s=trial.paced_bytes_per_s, via=via)
+        network = Network("tcp", nics=nics, via=via)
         if trial.verbs:
             network = Network("rdma", nics=nics, verbs=replace(trial.verbs, ports=None, verb=None))
-        ops.append(Transfer((src,), "cpu", src, (dst,), trial.size_bytes, network=network))
+        tuning = Tuning(rate=None if trial.verbs else trial.paced_bytes_per_s)
+        op = Transfer((src,), "cpu", src, (dst,), trial.size_bytes, network=network, tuning=tuning)
+        ops.append(op)
     rails = tuple(trial.rail for trial in trials if trial.rail is not None)
     return Step(ops, schedule, timeout_s, condition, rails if len(rails) == len(ops) else ())

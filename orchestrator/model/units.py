@@ -27,6 +27,10 @@ TIME_UNITS: dict[str, Fraction | int] = {
     for spelling in spellings
 }
 RATE_UNITS = {"": 1, "hz": 1, "khz": 1000}
+BYTE_RATE_UNITS: dict[str, Fraction | int] = {"": 1}
+for _power, _letter in enumerate(("", *"kmgt")):
+    BYTE_RATE_UNITS |= {f"{_letter}b/s": 1000**_power, f"{_letter}ib/s": 1024**_power}
+    BYTE_RATE_UNITS |= {f"{_letter}{bits}": Fraction(1000**_power, 8) for bits in ("bit/s", "bps")}
 
 _AMBIGUOUS = {
     re.compile(r"[+-]?\d[\d.]*(?:[,' ]\d[\d.]*)+ ?[^\d\s]*|\d+(?:\.\d{3}){2,}\D*"): (
@@ -58,6 +62,19 @@ def parse_seconds(text: str) -> float:
     if not 0 <= seconds <= 30 * 86400:
         raise ValueError(f'"{text}" is not between 0 and 30 days')
     return float(seconds)
+
+
+def parse_byte_rate(text: str) -> float:
+    """Read bytes a second, which may be written in bits. Only 0 goes without a unit."""
+    if match := re.search(r"([kKmMgGtT])(b/[sS]|B[pP][sS])$", text):
+        prefix = match[1].upper()
+        raise ValueError(f'"{text}" may be bits or bytes. Write {prefix}bit/s or {prefix}B/s')
+    rate = _quantity(text, BYTE_RATE_UNITS, "a rate, such as 360GB/s or 400Gbit/s")
+    if rate and text[-1] not in "sS":
+        raise ValueError(f'"{text}" has no unit. Write {text}GB/s or {text}Gbit/s')
+    if rate and rate < 1000:
+        raise ValueError(f'"{text}" is neither 0 nor at least 1kB/s')
+    return float(rate)
 
 
 def parse_hertz(text: str) -> float:

@@ -1,7 +1,7 @@
 """Every pattern takes the keys of `Pattern`, and yields steps."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -16,6 +16,19 @@ from linkgauge.orchestrator.patterns.fields import ListValued, Model, between
 from linkgauge.orchestrator.patterns.keys import KeyGroup, keys_of
 from linkgauge.workers.protocol.ops import MAX_ITERATIONS, Op, Schedule
 
+Row = Mapping[str, Any]
+Measure = Callable[["Step"], Sequence[Row]]
+"""This runs a step at once, and returns its rows of `results/`."""
+
+
+@dataclass(frozen=True)
+class FollowUp:
+    """Some steps of a study depend on what it has measured, so they cannot be planned."""
+
+    run: Callable[[Sequence[Row], Measure], None]
+    """This call gets the rows of the planned steps, and measures what else it needs."""
+    estimated_s: float
+
 
 @dataclass(frozen=True)
 class Study:
@@ -23,6 +36,11 @@ class Study:
 
     repeat: int | None = None
     is_last: bool = False
+    """It is the last that is planned, and has the follow-ups."""
+    workload: range = range(0)
+    """The ops with these indices are the workload, and the others are the traffic."""
+    setting: str | None = None
+    follow_ups: tuple[FollowUp, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -91,7 +109,7 @@ class Pattern(KeyGroup, ABC):
     not_settings = "warmups iterations duration settle timeout time_limit expect when"
     default_iterations: ClassVar[int] = 10
     can_be_traffic: ClassVar[bool] = True
-    """A pattern that only moves data can run beside a GEMM."""
+    """A pattern that only moves data can be either side of a contention study."""
     may_stage: ClassVar[bool] = True
     """Its copies between GPUs without peer access may go through the host."""
 

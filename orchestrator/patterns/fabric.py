@@ -246,8 +246,7 @@ class Fabric:
     ) -> Network:
         asked = self._network
         transport, interface = path or asked.transport, None if nics else asked.interface
-        pace = asked.paced_bytes_per_s
-        return Network(transport, interface, asked.streams, nics, pace, via, asked.verbs)
+        return Network(transport, interface, asked.streams, nics, via, asked.verbs)
 
     def _changed_op(self, src: Device, dst: Device, network: Network) -> Op:
         op = self._op(src, dst)

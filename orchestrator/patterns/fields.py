@@ -127,6 +127,10 @@ def _blocks_or_best(text: str) -> int | str:
     raise ValueError(f'"{text}" is neither "best" nor a number between 1 and {_MAX_BLOCKS:,}')
 
 
+def _switch_or_all(text: str) -> bool | str:
+    return "all" if (choice := word(text, (*_ON, *_OFF, "all"))) == "all" else choice in _ON
+
+
 def _positive(number: float) -> float:
     if number <= 0:
         raise ValueError("it must be more than 0")
@@ -140,6 +144,8 @@ def _text(text: str) -> str:
 
 
 Switch = Annotated[bool, from_text(lambda text: word(text, _ON + _OFF) in _ON, _ON + _OFF)]
+SwitchOrAll = Annotated[bool | Literal["all"], from_text(_switch_or_all, (*_ON, *_OFF, "all"))]
+ByteRate = Annotated[float, from_text(units.parse_byte_rate, units=units.BYTE_RATE_UNITS)]
 Text = Annotated[str, from_text(_text)]
 PositiveNumber = Annotated[float, from_text(units.parse_number), AfterValidator(_positive)]
 Size = Annotated[int, from_text(units.parse_size, units=SIZE_UNITS)]

@@ -166,7 +166,7 @@ class MemoryKinds(KeyGroup):
 class Engine(KeyGroup):
     """These keys say how an executor moves the payload."""
 
-    not_settings = "blocks min_blocks max_blocks threads"
+    not_settings = "blocks min_blocks max_blocks threads rate"
 
     payload: Payload
     blocks: fields.BlocksOrBest | None = None
@@ -185,10 +185,12 @@ class Engine(KeyGroup):
     offset: fields.SizeOrZero = 0
     fill: Annotated[str, from_text(_fill)] | None = None
     sub_iterations: Annotated[int, between(1, 65_535)] = 1
+    rate: fields.ByteRate | None = None
 
     @cached_property
     def _tuning(self) -> Tuning:
-        return Tuning(self.offset, bytes.fromhex(self.fill or ""), self.sub_iterations)
+        fill = bytes.fromhex(self.fill or "")
+        return Tuning(self.offset, fill, self.sub_iterations, rate=self.rate)
 
     @cached_property
     def _kernel_tuning(self) -> Tuning:

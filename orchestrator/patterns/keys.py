@@ -5,7 +5,7 @@ The order of the keys is stored with every row and goes into step ids, so it mus
 """
 
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import MISSING, Field, dataclass, fields
 from functools import cache
 from typing import Any, ClassVar, NamedTuple, TypeVar, cast, get_type_hints
@@ -23,16 +23,19 @@ ADDED_KEYS = {
     *("nics", "mode", "queue_pairs", "gid_index", "mtu", "service_level", "traffic_class"),
     *("rdma_devices", "rdma_port"),
     *("dtype", "reduce", "in_place", "graph", "register", "group_size", "group_stride", "isolate"),
+    *("rate", "carve_out", "explain", "tune", "workload_hosts", "traffic_hosts"),
 }
 
 
 class StoredModel(Model):
     """Keys that the first release lacked are stored only when set, so that its runs resume."""
 
+    added_keys: ClassVar[Container[str]] = ADDED_KEYS
+
     @model_serializer(mode="wrap")
     def _as_stored(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        values = serialize(self).items()
-        return {key: value for key, value in values if value is not None or key not in ADDED_KEYS}
+        values, added = serialize(self).items(), self.added_keys
+        return {key: value for key, value in values if value is not None or key not in added}
 
 
 class Key(NamedTuple):

@@ -16,7 +16,12 @@ from linkgauge.orchestrator.model.traits import Traits
 from linkgauge.orchestrator.patterns import at_once, between_nodes, collectives, through_node
 from linkgauge.orchestrator.patterns.base import Pattern
 from linkgauge.orchestrator.patterns.fields import word
-from linkgauge.orchestrator.patterns.gemm_interference import GemmInterference, NoTraffic
+from linkgauge.orchestrator.patterns.interference.pattern import (
+    Contention,
+    GemmInterference,
+    Interference,
+    NoTraffic,
+)
 from linkgauge.orchestrator.patterns.keys import keys_of, model_of
 from linkgauge.orchestrator.patterns.pointer_chase import PointerChase
 from linkgauge.orchestrator.patterns.sweep import Sweep
@@ -34,6 +39,7 @@ PATTERNS: dict[str, type[Pattern]] = {
     "sweep": Sweep,
     "healthcheck": through_node.Healthcheck,
     "pointer_chase": PointerChase,
+    "interference": Interference,
     "gemm_interference": GemmInterference,
     "transfers": Transfers,
     "survey": between_nodes.Survey,
@@ -127,7 +133,7 @@ def _checked(name: str, pattern: object) -> type[Pattern]:
     if inspect.isabstract(pattern):
         raise TypeError(f"it does not define {' or '.join(sorted(pattern.__abstractmethods__))}")
     reserved = {"name", "pattern", "traffic", *dir(Pattern)} - keys_of(Pattern).keys()
-    if (taken := reserved & keys_of(pattern).keys()) and not issubclass(pattern, GemmInterference):
+    if (taken := reserved & keys_of(pattern).keys()) and not issubclass(pattern, Contention):
         raise TypeError(f'the key "{min(taken)}" is reserved')
     if not isinstance(inspect.getattr_static(pattern, "traits"), Traits | property):
         raise TypeError("its traits are neither a Traits nor a property")

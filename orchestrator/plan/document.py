@@ -4,6 +4,7 @@ Nothing is converted here. YAML's own rules would read the PCI address 0000:17:0
 010 as 8, so each key's type decides what its text means.
 """
 
+import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -16,6 +17,9 @@ from linkgauge.orchestrator.model.errors import Place, PlanError
 from linkgauge.orchestrator.model.text import as_key
 from linkgauge.orchestrator.plan import limits, syntax
 from linkgauge.orchestrator.plan.limits import Mistakes
+
+ARGUMENTS_KEY = "args"
+"""Below this key are a user's own names and values. They keep their spelling, and their quotes."""
 
 _NULLS = ("", "~", "null", "Null", "NULL")
 
@@ -74,10 +78,10 @@ class Node:
         return node
 
 
-def parse(text: str, file: str, mistakes: Mistakes) -> Node:
+def parse(text: str, file: str, mistakes: Mistakes, is_argument: bool = False) -> Node:
     """Raise `PlanError` if the text is not YAML, and note any lesser mistakes."""
     events = syntax.events(text, file)
-    composer = _Composer(events, file, mistakes)
+    composer = _Composer(events, file, mistakes, is_argument)
     documents = (composer.node(event, 0) for event in events if isinstance(event, yaml.NodeEvent))
     filled = (node for node in documents if node.value is not None)
     root = next(filled, Node(None, Place(file, 1, 1), Place(file, 1, 1)))
@@ -90,7 +94,10 @@ def parse(text: str, file: str, mistakes: Mistakes) -> Node:
 class _Composer:
     """An alias shares its anchor's node, so a plan is measured without being expanded."""
 
-    def __init__(self, events: Iterator[Any], file: str, mistakes: Mistakes) -> None:
+    def __init__(
+        self, events: Iterator[Any], file: str, mistakes: Mistakes, in_arguments: bool
+    ) -> None:
+        self._in_arguments = in_arguments
         self._events = events
         self._file = file
         self._note = mistakes.note
@@ -108,6 +115,8 @@ class _Composer:
         value: NodeValue
         if isinstance(event, yaml.ScalarEvent):
             value = None if not event.style and event.value in _NULLS else event.value
+            if event.style and self._in_arguments:
+                value = json.dumps(value, ensure_ascii=False)
         elif isinstance(event, yaml.SequenceStartEvent):
             value = self._list(depth + 1)
         else:
@@ -131,10 +140,17 @@ class _Composer:
             cause = f"the plan and its aliases expand to over {limits.MAX_VALUES:,} values."
             raise PlanError.at(place, cause)
 
-    def _children(self, depth: int) -> list[Node]:
-        children = []
+    def _children(self, depth: int, has_keys: bool = False) -> list[Node]:
+        children: list[Node] = []
+        in_arguments = self._in_arguments
         while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
+            if has_keys:  # A key itself is never an argument.
+                key = children[-1].value if len(children) % 2 else None
+                self._in_arguments = isinstance(key, str) and (
+                    in_arguments or as_key(key) == ARGUMENTS_KEY
+                )
             children.append(self.node(event, depth))
+        self._in_arguments = in_arguments
         return children
 
     def _list(self, depth: int) -> list[Node]:
@@ -147,7 +163,7 @@ class _Composer:
         return items
 
     def _mapping(self, depth: int) -> dict[str, Node]:
-        children = self._children(depth)
+        children = self._children(depth, has_keys=True)
         own: dict[str, Node] = {}
         merged: dict[str, Node] = {}
         for n in range(0, len(children), 2):
@@ -156,7 +172,7 @@ class _Composer:
                 self._note(place, "a key must be a word.")
             elif n and (number := _cut_number(children[n - 1], children[n])):
                 self._note(children[n - 1].place, f'"{number}" {_CUT} Put a list in [].')
-            elif (key := as_key(written)) == "<<":
+            elif (key := written if self._in_arguments else as_key(written)) == "<<":
                 for part in value.value if isinstance(value.value, list) else [value]:
                     if isinstance(part.value, dict):
                         merged |= {k: v for k, v in part.value.items() if k not in merged}

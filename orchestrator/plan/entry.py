@@ -3,21 +3,25 @@
 from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any, TypeVar, get_args
+from typing import Any, TypeVar, cast, get_args
 
 from pydantic import ValidationError
 
 from linkgauge.orchestrator.model.errors import Mistake, nearest, suggest
+from linkgauge.orchestrator.model.text import as_key
 from linkgauge.orchestrator.patterns import registry
 from linkgauge.orchestrator.patterns.base import Pattern
 from linkgauge.orchestrator.patterns.fields import ListValued, Model, is_subclass
-from linkgauge.orchestrator.patterns.gemm_interference import Traffic
+from linkgauge.orchestrator.patterns.interference.pattern import Nested
 from linkgauge.orchestrator.patterns.keys import keys_of, model_of
 from linkgauge.orchestrator.plan import ranges, sweep
-from linkgauge.orchestrator.plan.document import Node
+from linkgauge.orchestrator.plan.document import ARGUMENTS_KEY, Node
 from linkgauge.orchestrator.plan.limits import MAX_MISTAKES, Mistakes
 
 DEFAULT_TRAFFIC = "all_to_all"
+_NESTING_KEYS = ("workload", "traffic")
+"""These keys of a study may hold a pattern of their own."""
+_BARE_COMPUTATIONS = ("gemm", "attention")
 
 M = TypeVar("M", bound=Model)
 Keys = Mapping[str, Node]
@@ -102,22 +106,23 @@ def _pattern_of(node: Node) -> type[Pattern]:
 def _parameters(point: Node, mistakes: Mistakes) -> Pattern | None:
     pattern = _pattern_of(point)
     values = {key: node.plain() for key, node in point.keys.items() if key != "pattern"}
-    if has_traffic := "traffic" in keys_of(pattern):
-        inner = _parameters(node := point.keys["traffic"], mistakes)
-        values["traffic"] = inner and Traffic(inner, frozenset(node.keys))
+    nested = {k: n for k, n in point.keys.items() if k in keys_of(pattern) and _is_nested(k, n)}
+    inners = {key: _parameters(node, mistakes) for key, node in nested.items()}
+    for key, inner in inners.items():
+        # One with mistakes has a placeholder, so that the other keys are checked too.
+        values[key] = Nested(inner or cast(Pattern, None), frozenset(nested[key].keys))
     valid = validate(model_of(pattern), values, point, mistakes)
-    if valid is None or (has_traffic and not values["traffic"]):
-        return None
-    return pattern.from_values(vars(valid))
+    return pattern.from_values(vars(valid)) if valid and all(inners.values()) else None
+
+
+def _is_nested(key: str, node: Node) -> bool:
+    return key in _NESTING_KEYS and "pattern" in node.keys
 
 
 def _pattern_axes(entry: Node) -> sweep.Axes:
-    traffic = entry.keys.get("traffic")
-    nodes = {
-        ("pattern",): entry.keys["pattern"],
-        ("traffic",): traffic,
-        ("traffic", "pattern"): traffic and traffic.keys.get("pattern"),
-    }
+    nodes: dict[tuple[str, ...], Node | None] = {("pattern",): entry.keys["pattern"]}
+    for key, node in _only(entry.keys, _NESTING_KEYS).items():
+        nodes |= {(key,): node, (key, "pattern"): node.keys.get("pattern")}
     return {
         path: node.value
         for path, node in nodes.items()
@@ -140,18 +145,33 @@ def _with_inherited(entry: Node, defaults: Keys, forced: Keys, mistakes: Mistake
     keys["pattern"] = named.holding(name)
     if "traffic" not in own:
         return entry.holding(keys)
-    # The traffic inherits from its test as a test does from the defaults.
-    written = as_entry(keys.get("traffic", entry.holding({})))
-    written = written.holding({"pattern": written.holding(DEFAULT_TRAFFIC)} | written.keys)
+    traffic = as_entry(keys.get("traffic", entry.holding({})))
+    keys["traffic"] = traffic.holding({"pattern": traffic.holding(DEFAULT_TRAFFIC)} | traffic.keys)
+    if "workload" in own and "workload" in keys:
+        keys["workload"] = _as_workload(keys["workload"])
+    # A nested pattern inherits from its test as a test does from the defaults.
     inherited = _without(merge(defaults, keys), own)
-    if not (traffic := _with_inherited(written, inherited, _without(forced, own), mistakes)):
-        return None
-    if not (inner := _pattern_of(traffic)).can_be_traffic:
-        named = traffic.keys["pattern"]
-        cause = f"{named.value} cannot be the traffic of another pattern."
-        mistakes.note(named.place, f"traffic: {cause}")
-        return None
-    return entry.holding(_without(keys, keys_of(inner).keys() - own) | {"traffic": traffic})
+    for key, written in _only(keys, own).items():
+        if not _is_nested(key, written):
+            continue
+        if not (node := _with_inherited(written, inherited, _without(forced, own), mistakes)):
+            return None
+        if not (inner := _pattern_of(node)).can_be_traffic:
+            named = node.keys["pattern"]
+            cause = f"{named.value} cannot be the {key} of another pattern."
+            mistakes.note(named.place, f"{key}: {cause}")
+            return None
+        keys = _without(keys, keys_of(inner).keys() - own) | {key: node}
+    return entry.holding(keys)
+
+
+def _as_workload(node: Node) -> Node:
+    """A word alone is short for a mapping: `gemm`, `attention`, `FILE:FUNCTION` or a pattern."""
+    if not isinstance(text := node.value, str):
+        return node
+    if as_key(text) in _BARE_COMPUTATIONS:
+        return node.holding({as_key(text): node.holding({})})
+    return node.holding({"python" if ":" in text else "pattern": node})
 
 
 def _only(keys: Keys, wanted: Container[str]) -> dict[str, Node]:
@@ -168,7 +188,7 @@ def _with_ranges(node: Node, model: type[Model], mistakes: Mistakes) -> Node:
     keys: dict[str, Node | None] = dict(node.keys)
     for key, child in _only(node.keys, fields).items():
         kind = fields[key].annotation
-        if key == "traffic":
+        if _is_nested(key, child):
             keys[key] = _with_ranges(child, model_of(_pattern_of(child)), mistakes)
         elif child.keys and (inner := _model_in(kind)):
             keys[key] = _with_ranges(child, inner, mistakes)
@@ -182,8 +202,12 @@ def _axes(
 ) -> Iterator[tuple[tuple[str, ...], list[Node]]]:
     fields = model.model_fields
     for key, child in _only(node.keys, fields).items():
-        if key == "traffic":
+        if _is_nested(key, child):
             yield from _axes(child, model_of(_pattern_of(child)), (*path, key), mistakes)
+        elif key == ARGUMENTS_KEY:
+            for name, argument in child.keys.items():
+                if argument.value and isinstance(argument.value, list):
+                    yield (*path, key, name), argument.value
         elif not isinstance(child.value, list):
             if child.keys and (inner := _model_in(fields[key].annotation)):
                 yield from _axes(child, inner, (*path, key), mistakes)

@@ -48,6 +48,7 @@ def plan_schema() -> Schema:
         "counters": _mapping(definitions.keys(Counters, is_swept=False))
         | {"type": ["object", "null"]},
         "tests": _list(_reference("a_test")),
+        "folder": {"type": "string"},
     }
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
@@ -78,6 +79,9 @@ class _Definitions:
     def _key(self, key: str, field: FieldInfo, is_swept: bool) -> Schema:
         if key == "traffic":
             forms = [_reference("the_traffic")]
+        elif key == "workload":
+            forms = [*self._forms(field.annotation, (), is_swept), {"type": "string"}]
+            forms.append({"allOf": [{"required": ["pattern"]}, _reference("the_traffic")]})
         else:
             forms = self._forms(field.annotation, field.metadata, is_swept)
             if is_swept and ranges.quantity_of(field.annotation, field.metadata):
@@ -114,7 +118,7 @@ class _Definitions:
 
 
 def _scalar(kind: Any, reader: FromText) -> list[Schema]:
-    if kind is bool:
+    if bool in (kind, *get_args(kind)):
         return [{"type": "boolean"}, _spelt(reader.words)]
     if reader.words:
         return _words(reader.words)

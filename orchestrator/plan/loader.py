@@ -10,6 +10,8 @@ from pathlib import Path
 from linkgauge.orchestrator.model.errors import Mistake, PlanError, nearest, suggest
 from linkgauge.orchestrator.model.text import is_one_line, read_text
 from linkgauge.orchestrator.patterns import registry
+from linkgauge.orchestrator.patterns.base import Pattern
+from linkgauge.orchestrator.patterns.interference.pattern import Interference
 from linkgauge.orchestrator.patterns.keys import keys_of
 from linkgauge.orchestrator.plan import document, entry, overrides
 from linkgauge.orchestrator.plan.cfg import language, translation
@@ -18,7 +20,7 @@ from linkgauge.orchestrator.plan.limits import MAX_FILE_BYTES, Mistakes
 from linkgauge.orchestrator.plan.model import Counters, Plan, Test
 from linkgauge.orchestrator.plan.sweep import SweepCounter
 
-_PLAN_KEYS = ("name", "defaults", "counters", "tests")
+_PLAN_KEYS = ("name", "defaults", "counters", "tests", "folder")
 _YAML_SUFFIXES = (".yaml", ".yml", ".json")
 
 
@@ -33,16 +35,16 @@ def built_in_text(name: str) -> str:
 
 def load_plan(source: str, settings: Sequence[str] = ()) -> Plan:
     """Read a file, or else the built-in plan of that name."""
-    path = Path(source)
+    folder = (path := Path(source)).parent
     if source in built_in_plans() and not path.is_file():
-        text = built_in_text(source)
+        text, folder = built_in_text(source), Path(str(files("linkgauge.plans")))
     else:
         missing = f"no such file or built-in plan. {suggest(source, built_in_plans())}"
         text = read_text(source, MAX_FILE_BYTES, if_missing=missing)
     suffix = path.suffix.lower()
     if suffix == ".cfg" or (suffix not in _YAML_SUFFIXES and language.looks_like_cfg(text)):
         return parse_cfg(text, source, settings)
-    return parse_plan(text, source, settings)
+    return parse_plan(text, source, settings, folder)
 
 
 def parse_cfg(text: str, file: str, settings: Sequence[str] = ()) -> Plan:
@@ -64,12 +66,15 @@ def parse_cfg(text: str, file: str, settings: Sequence[str] = ()) -> Plan:
     )
 
 
-def parse_plan(text: str, file: str, settings: Sequence[str] = ()) -> Plan:
+def parse_plan(text: str, file: str, settings: Sequence[str] = (), folder: Path = Path()) -> Plan:
+    """The files that the plan names are looked for from `folder`, unless it says otherwise."""
     mistakes = Mistakes()
-    return build_plan(document.parse(text, file, mistakes), text, settings, mistakes)
+    return build_plan(document.parse(text, file, mistakes), text, settings, mistakes, folder)
 
 
-def build_plan(root: Node, text: str, settings: Sequence[str], mistakes: Mistakes) -> Plan:
+def build_plan(
+    root: Node, text: str, settings: Sequence[str], mistakes: Mistakes, folder: Path = Path()
+) -> Plan:
     """Raise the mistakes that were found so far together with any new ones."""
     if not isinstance(root.value, dict):
         message = 'a plan is a mapping with "tests", as in "tests: [{pattern: all_to_all}]".'
@@ -86,9 +91,11 @@ def build_plan(root: Node, text: str, settings: Sequence[str], mistakes: Mistake
     entries = _entries(root.holding(keys), mistakes)
     defaults = _known(_mapping(keys, "defaults", mistakes), mistakes)
     forced = _known(forced, mistakes)
+    folder = (folder / (_name(keys.get("folder"), mistakes, "folder") or "")).absolute()
     tests: list[Test] = []
     for test_name, each in _named(entries, defaults, forced, mistakes):
         for params, label, point in each.points(mistakes):
+            params = _with_files(params, folder, point, mistakes)
             tests.append(Test(len(tests), test_name, each.pattern, params, label, point))
     for shared in (defaults, forced):
         _check_shared(shared, tests, mistakes)
@@ -98,7 +105,18 @@ def build_plan(root: Node, text: str, settings: Sequence[str], mistakes: Mistake
         raise PlanError(mistakes)
     warnings = registry.name_clashes({test.pattern for test in tests})
     whole = (replace(test, index=index) for index, test in enumerate(_with_followers(tests)))
-    return Plan(name, text, tuple(settings), counters, tuple(whole), tuple(warnings))
+    studies = (test.params for test in tests if isinstance(test.params, Interference))
+    used = folder if any(study.runs_users_code for study in studies) else None
+    return Plan(name, text, tuple(settings), counters, tuple(whole), tuple(warnings), folder=used)
+
+
+def _with_files(params: Pattern, folder: Path, point: Node, mistakes: Mistakes) -> Pattern:
+    if isinstance(params, Interference) and params.runs_users_code:
+        try:
+            return params.with_files_in(folder)
+        except ValueError as error:
+            mistakes.note(point.find(["workload", "python"]).place, f"python: {error}.")
+    return params
 
 
 def _with_followers(tests: Sequence[Test]) -> Iterator[Test]:
@@ -113,12 +131,12 @@ def _with_followers(tests: Sequence[Test]) -> Iterator[Test]:
         yield from sorted(added, key=lambda test: test.name)
 
 
-def _name(node: Node | None, mistakes: Mistakes) -> str | None:
+def _name(node: Node | None, mistakes: Mistakes, key: str = "name") -> str | None:
     if node is None:
         return None
     if isinstance(node.value, str) and is_one_line(node.value):
         return node.value
-    mistakes.note(node.place, "name: one line of text belongs here.")
+    mistakes.note(node.place, f"{key}: one line of text belongs here.")
     return None
 
 

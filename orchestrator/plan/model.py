@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator
@@ -9,7 +10,14 @@ from pydantic import BeforeValidator
 from linkgauge.orchestrator.model.traits import Traits, title_of
 from linkgauge.orchestrator.model.units import RATE_UNITS, parse_hertz
 from linkgauge.orchestrator.patterns.base import Pattern
-from linkgauge.orchestrator.patterns.fields import ListValued, Model, as_list, from_text, one_of
+from linkgauge.orchestrator.patterns.fields import (
+    ListValued,
+    Model,
+    as_list,
+    described,
+    from_text,
+    one_of,
+)
 from linkgauge.orchestrator.patterns.round_robin import InRounds
 from linkgauge.orchestrator.plan.document import Node
 from linkgauge.workers.counters.catalogue import DEFAULT_GROUPS, GROUPS
@@ -28,7 +36,9 @@ _MAX_HOSTS_AT_DEFAULT_RATE = 64
 class Counters(Model):
     """These keys say which counters are sampled, and how often."""
 
-    rate: Annotated[float, from_text(_rate, units=RATE_UNITS)] = 50.0
+    rate: Annotated[
+        float, from_text(_rate, units=RATE_UNITS), described("How often counters are sampled")
+    ] = 50.0
     groups: Annotated[
         tuple[Annotated[str, one_of(*GROUPS, "all")], ...], BeforeValidator(as_list), ListValued
     ] = DEFAULT_GROUPS
@@ -36,6 +46,12 @@ class Counters(Model):
     @property
     def chosen_groups(self) -> tuple[str, ...]:
         return GROUPS if "all" in self.groups else self.groups
+
+    def with_l2(self) -> "Counters":
+        """Add the L2's counters, unless the plan has chosen its groups."""
+        if "groups" in self.model_fields_set:
+            return self
+        return self.model_copy(update={"groups": (*self.groups, "l2")})
 
     def resolved(self, hosts: int) -> "Counters":
         if "rate" in self.model_fields_set or hosts <= _MAX_HOSTS_AT_DEFAULT_RATE:
@@ -92,3 +108,5 @@ class Plan:
     """A file that holds `text` needs this suffix."""
     local_ranks: int | None = None
     """This many ranks suit the plan on one machine, if their number matters."""
+    folder: Path | None = None
+    """The plan's Python workloads are looked for from here. It is None if there are none."""

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from linkgauge.orchestrator.model.errors import Place, PlanError, option, suggest
 from linkgauge.orchestrator.model.text import as_key
-from linkgauge.orchestrator.plan.document import Node, parse
+from linkgauge.orchestrator.plan.document import ARGUMENTS_KEY, Node, parse
 from linkgauge.orchestrator.plan.entry import as_entry, merge
 from linkgauge.orchestrator.plan.limits import MAX_DEPTH, Mistakes
 
-_PLAN_KEYS = ("name", "defaults", "counters")
+_PLAN_KEYS = ("name", "folder", "defaults", "counters")
 
 
 def apply(
@@ -25,7 +25,8 @@ def apply(
             continue
         try:
             # The padding makes columns count from the start of the argument.
-            value = parse(" " * (len(key) + 1) + text, place.file, mistakes)
+            padded = " " * (len(key) + 1) + text
+            value = parse(padded, place.file, mistakes, is_argument=ARGUMENTS_KEY in path)
         except PlanError as error:
             mistakes.update(error.mistakes)
             continue
@@ -42,9 +43,12 @@ def apply(
 
 
 def key_path(key: str) -> list[str]:
-    """Split a dotted key, and normalize the spelling of each part. A test's name stays as it is."""
+    """Split a dotted key, and normalize the spelling of each part but a user's own names."""
     written = key.strip().split(".")
     path = list(map(as_key, written))
+    if ARGUMENTS_KEY in path:
+        first = path.index(ARGUMENTS_KEY) + 1
+        path[first:] = written[first:]
     return [path[0], *written[1:2], *path[2:]] if path[0] == "tests" else path
 
 

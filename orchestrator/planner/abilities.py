@@ -5,13 +5,22 @@ import os
 from linkgauge.orchestrator.model.cluster import Cluster
 from linkgauge.workers.kernels.shapes import GpuLimits
 from linkgauge.workers.protocol.collectives import MAX_AVERAGED, REDUCING
-from linkgauge.workers.protocol.ops import Collective, Device, Op, Transfer
+from linkgauge.workers.protocol.ops import (
+    Collective,
+    Device,
+    Function,
+    Gemm,
+    Op,
+    Transfer,
+    Workload,
+)
 from linkgauge.workers.protocol.tuning import MemoryKind
 
 _MAX_BLOCKS_IN_A_STREAM = 16_384
 _IGNORE_PRIORITIES = "DEBUG_HIP_IGNORE_STREAM_PRIORITY"
 _FIRST_HIP_WITHOUT_PRIORITIES = (7, 16)
 _FIRST_NCCL_WITH_FP8, _FIRST_SM_WITH_FP8 = (2, 24), 90
+_FIRST_SM_WITH_FP8_GEMM = 89
 _NOT_IN_MPI = ("fp8_e4m3", "fp8_e5m2", "fp16", "bf16")
 _AMD_ONLY: dict[MemoryKind, str] = {
     "fine": "fine-grained",
@@ -96,15 +105,48 @@ def obstacle_to_staging(op: Transfer, may_stage: bool) -> str | None:
     return None
 
 
+def obstacle_to_computing(op: Workload, cluster: Cluster) -> str | None:
+    if not op.device.is_gpu:
+        if not isinstance(op, Function) and op.dtype not in ("fp32", "fp64"):
+            what = "GEMM" if isinstance(op, Gemm) else op.name
+            return f"BLAS has no {op.dtype} {what}; on CPUs use fp32 or fp64"
+        return None if isinstance(op, Gemm) or not op.graph else "a graph needs a GPU"
+    gpu = cluster.gpu(op.device)
+    if not isinstance(op, Gemm) or op.dtype not in ("tf32", "fp8"):
+        return None
+    if gpu.is_amd:
+        return f"hipBLAS has no {op.dtype} GEMM: use fp32 or bf16"
+    if op.dtype == "fp8" and int(gpu.architecture[3:]) < _FIRST_SM_WITH_FP8_GEMM:
+        return f"an fp8 GEMM needs sm_89 or later, and this is {gpu.architecture}"
+    if op.dtype == "fp8" and any(side % 16 for side in (op.m, op.n, op.k)):
+        return "the sides of an fp8 GEMM must be multiples of 16"
+    return None
+
+
+def obstacle_to_pacing(op: Transfer, path: str, cluster: Cluster) -> str | None:
+    if op.tuning.rate is None:
+        return None
+    if path in ("nccl", "mpi", "rdma", "staged"):
+        return f"the {path} path cannot keep to a rate: tcp and copies inside a node can"
+    if path == "tcp" and op.only_holds:
+        return "tcp has nothing to hold at a rate of 0: for a control, use the traffic none"
+    if op.executor == "kernel" and (op.blocks or 0) > (sms := cluster.gpu(op.device).sm_count):
+        return f"a paced kernel's blocks must all run at once: give it at most {sms}"
+    return None
+
+
 def obstacle_to_sharing(op: Op, cluster: Cluster) -> str | None:
     sharing = op.sharing
-    if not sharing.split and not sharing.has_priority:
+    if not sharing.spared_sms and not sharing.has_priority:
         return None
+    key = "carve_out" if sharing.carve_out else "traffic_sms"
     if op.executor == "cpu":
-        return "priority and traffic_sms are for work that a GPU runs"
+        return f"priority and {key} are for work that a GPU runs"
     gpu = cluster.gpu(op.device)
-    if sharing.split and sharing.split[0] >= gpu.sm_count:
-        return f"traffic_sms leaves the GEMM none of this GPU's {gpu.sm_count} SMs"
+    if sharing.spared_sms >= gpu.sm_count:
+        return f"{key} leaves the workload none of this GPU's {gpu.sm_count} SMs"
+    if gpu.is_amd and sharing.carve_out:
+        return "hipBLAS cannot be told to leave CUs alone: use traffic_sms"
     if gpu.is_amd and sharing.has_priority and _ignores_priorities(op.device, cluster):
         return f"this HIP ignores the priorities of streams, unless {_IGNORE_PRIORITIES} is 0"
     is_masked = sharing.split or (isinstance(op, Transfer) and op.tuning.kernel.cu_mask)

@@ -11,11 +11,12 @@ from linkgauge.workers.protocol.ops import (
     TRANSPORTS,
     Chase,
     Device,
-    Gemm,
+    Function,
     Network,
     RoutedOp,
     Schedule,
     Transfer,
+    Workload,
 )
 
 # These are round figures for one device of today. They weigh steps for the progress bar and set
@@ -34,6 +35,8 @@ _BLOCK_BYTES_PER_S = 4e10
 _THREAD_BYTES_PER_S = 8e9
 _LOAD_S = 1e-6
 _GPU_FLOP_PER_S = {"fp64": 3e13, "fp32": 3e13, "tf32": 2e14, "fp16": 4e14, "bf16": 4e14}
+_GPU_FLOP_PER_S["fp8"] = 8e14
+_FUNCTION_STEP_S = 0.01
 _THREAD_FLOP_PER_S = 4e10
 _HOST_SETUP_BYTES_PER_S = 1.5e9
 _GPU_SETUP_BYTES_PER_S = 1e11
@@ -79,7 +82,7 @@ def times_s(kinds: Sequence[AlikeOps], schedule: Schedule, cluster: Cluster) -> 
     setup_s = _longest_s(kinds, _setup_s)
     has_nccl = any(routed.path == "nccl" for routed in ops)
     setup_s += _RDMA_SETUP_S if any(routed.path == "rdma" for routed in ops) else 0.0
-    fixed_s = schedule.settle_s + _STEP_OVERHEAD_S + _NCCL_STEP_S * has_nccl
+    fixed_s = schedule.settle_s + schedule.head_start_s + _STEP_OVERHEAD_S + _NCCL_STEP_S * has_nccl
     untimed_s, timed_s = setup_s + schedule.warmups * iteration_s, schedule.iterations * iteration_s
     trials = _SEARCH_TRIALS if any(routed.searches for routed in ops) else 0
     checks = schedule.iterations if schedule.one_by_one else 0
@@ -101,13 +104,16 @@ def _longest_s(kinds: Sequence[AlikeOps], parts: Callable[[RoutedOp], Iterable[_
             ranks, seconds = by_place[nic or (device.kind, device.index)]
             ranks += alike.ranks_of(device)
             seconds += [part_s] * len(alike.ops)
-    return max(float(np.bincount(ranks, seconds).max()) for ranks, seconds in by_place.values())
+    sums_s = (np.bincount(ranks, seconds).max() for ranks, seconds in by_place.values())
+    return float(max(sums_s, default=0.0))
 
 
 def _busy_s(routed: RoutedOp, cluster: Cluster) -> Iterable[_Part]:
     op = routed.op
     names = (isinstance(op, Transfer) and op.network.nics) or (None, None)
     seconds = _iteration_s(routed, cluster)
+    if isinstance(op, Transfer):
+        seconds = max(seconds, op.paced_s * op.tuning.sub_iterations)
     return {(end, name, seconds) for end, name in zip((op.src, op.dst), names, strict=True)}
 
 
@@ -134,7 +140,9 @@ def _network_bytes_per_s(routed: RoutedOp, network: Network, cluster: Cluster) -
 
 def _iteration_s(routed: RoutedOp, cluster: Cluster) -> float:
     op = routed.op
-    if isinstance(op, Gemm):
+    if isinstance(op, Function):
+        return _FUNCTION_STEP_S
+    if isinstance(op, Workload):
         rate = _GPU_FLOP_PER_S[op.dtype] if op.device.is_gpu else _THREAD_FLOP_PER_S
         return op.flop / rate + 1e-5
     if isinstance(op, Chase):

@@ -39,7 +39,7 @@ def launch_of(
     is_better = is_plain and (room < 2 or is_in_a_host)
     is_tried = not cluster.gpu(teams[0][0]).is_amd
     if True in asked or (is_better and is_tried and False not in asked):
-        # Launches of a graph block behind a gate: over a network at once, and in a host by the 32nd.
+        # A graph's launches block behind a gate: over a network at once, and in a host in the end.
         return Launch(calls, _MAX_BATCH, is_gated=False, graph=True)
     if room < 2:
         return Launch(calls, _MAX_BATCH, is_gated=False)

@@ -12,6 +12,7 @@ from linkgauge.orchestrator.model.errors import LinkgaugeError, Mistake, PlanErr
 from linkgauge.orchestrator.model.units import format_size
 from linkgauge.orchestrator.patterns import registry
 from linkgauge.orchestrator.patterns.base import ClusterMismatch, beyond_gpu_caches
+from linkgauge.orchestrator.patterns.interference.pattern import Contention
 from linkgauge.orchestrator.patterns.round_robin import InRounds
 from linkgauge.orchestrator.plan.model import Plan, Test
 from linkgauge.orchestrator.planner.cost import DRIVER_S_FOR_AN_OP, memory_by_hardware
@@ -20,7 +21,7 @@ from linkgauge.orchestrator.planner.nics import check_choices, unused_keys
 from linkgauge.orchestrator.planner.setup_time import SetupTime
 from linkgauge.orchestrator.planner.steps import PlannedStep
 from linkgauge.orchestrator.planner.summaries import summaries
-from linkgauge.workers.protocol.ops import Gemm
+from linkgauge.workers.protocol.ops import Compute
 
 _AUTO_SMALL_BYTES, _AUTO_LARGE_BYTES = 64 << 20, 256 << 20
 _AUTO_MIN_BYTES = 4 << 10
@@ -95,6 +96,9 @@ def outline(
         raise PlanError(mistakes)
     warnings += (*coverage.warnings, *unused_keys([(item.test, item.paths) for item in tests]))
     counters = plan.counters.resolved(len(cluster.hosts))
+    studies = (test.params for test in plan.tests if isinstance(test.params, Contention))
+    if cluster.has_gpus and any(study.explain for study in studies):
+        counters = counters.with_l2()
     resolved = replace(plan, counters=counters, tests=tuple(item.test for item in tests))
     return Outline(resolved, cluster, tuple(tests), coverage, tuple(dict.fromkeys(warnings)))
 
@@ -124,6 +128,8 @@ def _outline_test(
         setup.add_step(summary.examples)
         result.skipped.update(summary.skipped)
         for step in summary.examples:
+            follow_ups = step.study.follow_ups if step.study else ()
+            result.estimated_s += sum(each.estimated_s for each in follow_ups)
             result.paths.update(routed.path for routed in step.ops)
             result.memory_bytes = max(result.memory_bytes, _checked_memory_bytes(step, cluster))
     result.estimated_s += setup.end_test(test)
@@ -136,9 +142,9 @@ def _checked_memory_bytes(step: PlannedStep, cluster: Cluster) -> int:
     for where, _, needed, free in _demands(step, cluster):
         most_bytes = max(most_bytes, needed)
         if free is not None and needed > free:
-            only_gemms = all(isinstance(routed.op, Gemm) for routed in step.ops)
+            only_computes = all(isinstance(routed.op, Compute) for routed in step.ops)
             raise ClusterMismatch(
-                ("gemm",) if only_gemms else ("traffic", "size"),
+                ("workload", "gemm") if only_computes else ("traffic", "size"),
                 f"{step.test.title} needs {needed:,} bytes ({format_size(needed)}) {where}, which "
                 f"has {free:,} ({format_size(free)}) free. Every op has buffers of its own, "
                 "so use a smaller size or fewer ops.",
@@ -177,7 +183,7 @@ def _is_light(test: Test, cluster: Cluster) -> bool:
     first = 2 if isinstance(test.params, InRounds) else None  # All rounds are alike.
     found = islice(summaries(test, cluster, None, _AUTO_HEADROOM), first)
     for step in (step for summary in found for step in summary.examples):
-        if any(isinstance(routed.op, Gemm) for routed in step.ops):
+        if any(isinstance(routed.op, Compute) for routed in step.ops):
             continue
         for _, is_gpu, needed, free in _demands(step, cluster):
             max_bytes = _AUTO_GPU_BYTES if is_gpu else _AUTO_HOST_BYTES

@@ -12,7 +12,7 @@ from linkgauge.orchestrator.planner.skips import NoPath
 from linkgauge.workers.protocol import ops
 from linkgauge.workers.protocol.collectives import TYPE_BYTES, aligned_size
 from linkgauge.workers.protocol.ops import Collective, Device, Op, Path, PingPong, Staging, Transfer
-from linkgauge.workers.protocol.tuning import Tuning
+from linkgauge.workers.protocol.tuning import KernelTuning, Tuning
 
 _MAX_MPI_COUNT = 2**31 - 1
 _USE_HOST_MEMORY = "set memory: host to measure from host memory"
@@ -26,11 +26,9 @@ def route(op: Op, cluster: Cluster, may_stage: bool = True) -> tuple[Op, Path]:
     Between hosts this is asked of one op of each kind, so alike.py must know all that it looks at.
     """
     path: Path = "local"
-    if isinstance(op, ops.Gemm):
-        if not op.device.is_gpu and op.dtype not in ("fp32", "fp64"):
-            raise NoPath(f"BLAS has no {op.dtype} GEMM; on CPUs use fp32 or fp64")
-        if op.dtype == "tf32" and cluster.gpu(op.device).is_amd:
-            raise NoPath("hipBLAS has no tf32 GEMM: use fp32 or bf16")
+    if isinstance(op, ops.Workload):
+        if obstacle := abilities.obstacle_to_computing(op, cluster):
+            raise NoPath(obstacle)
     elif isinstance(op, ops.Chase):
         if not _on_one_host(op, cluster):
             raise NoPath("a pointer chase stays within a node")
@@ -39,6 +37,8 @@ def route(op: Op, cluster: Cluster, may_stage: bool = True) -> tuple[Op, Path]:
         path = _within_a_node(op, cluster, may_stage)
     else:
         op, path = _over_a_network(op, cluster)
+    if isinstance(op, Transfer) and (obstacle := abilities.obstacle_to_pacing(op, path, cluster)):
+        raise NoPath(obstacle)
     if obstacle := abilities.obstacle_to_sharing(op, cluster):
         raise NoPath(obstacle)
     return op, path
@@ -60,7 +60,7 @@ def _over_a_network(op: NetworkOp, cluster: Cluster) -> tuple[Op, Path]:
     device = op.dst if "read" in (op.mode, op.network.verbs.verb) else op.src
     threads = op.network.streams if transport == "tcp" else 1
     blocks = op.blocks if transport == "nccl" else None
-    tuning = _without_kernel(op.tuning.offset_bytes, op.tuning.fill, op.tuning.sub_iterations)
+    tuning = _without_kernel(op.tuning)
     settings = (executor, device, blocks, threads, tuning)
     if settings != (op.executor, op.device, op.blocks, op.threads, op.tuning):  # Copying is slow.
         op = replace(
@@ -78,8 +78,8 @@ def _fitted_collective(op: Collective, transport: ops.Transport, cluster: Cluste
 
 
 @cache
-def _without_kernel(offset_bytes: int, fill: bytes, sub_iterations: int) -> Tuning:
-    return Tuning(offset_bytes, fill, sub_iterations)
+def _without_kernel(tuning: Tuning) -> Tuning:
+    return replace(tuning, kernel=KernelTuning())
 
 
 def _on_one_host(op: Op, cluster: Cluster) -> bool:

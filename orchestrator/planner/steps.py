@@ -17,7 +17,7 @@ from linkgauge.orchestrator.planner import cost
 from linkgauge.orchestrator.planner.alike import AlikeOps, Router
 from linkgauge.orchestrator.planner.skips import NoPath, SkipCode, SkippedOp
 from linkgauge.orchestrator.planner.teams import form_teams
-from linkgauge.workers.protocol.ops import Device, RoutedOp, Schedule, Transfer
+from linkgauge.workers.protocol.ops import Device, Function, RoutedOp, Schedule, Transfer
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,10 @@ class PlannedStep:
     @cached_property
     def has_background(self) -> bool:
         return any(alike.example.op.background for alike in self.kinds)
+
+    @cached_property
+    def runs_users_code(self) -> bool:
+        return any(isinstance(alike.example.op, Function) for alike in self.kinds)
 
     @cached_property
     def searches(self) -> bool:

@@ -78,7 +78,9 @@ def _problem(
     if isinstance(op, Collective) and len(ops) < op.participants and cluster.left_out:
         return f"it lacks a participant: {next(iter(cluster.left_out.values()))}", "left_out"
     is_self_send = isinstance(op, Collective) and op.kind in _SELF_SENDING and path == "nccl"
-    if isinstance(op, Collective) and [each.path for each in ops] != [path] * op.participants:
+    if len({each.op.sharing.is_late for each in ops}) > 1:
+        reason = f"both sides of a study cannot use one device over {path}: set workload_hosts"
+    elif isinstance(op, Collective) and [each.path for each in ops] != [path] * op.participants:
         reason = "not all of its participants can take the same path"
     elif len(devices) < 2 and not is_self_send:
         reason = f"{path} needs two devices or more"

@@ -3,13 +3,22 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from linkgauge.orchestrator.model.conditions import UNPLANNED
 from linkgauge.orchestrator.model.grouping import grouped
 from linkgauge.orchestrator.model.units import format_number, format_seconds
 from linkgauge.orchestrator.present.blocks import Block, Table, Text, filled_table
-from linkgauge.orchestrator.present.charts import Bar, BarChart
+from linkgauge.orchestrator.present.causes import cause_blocks, cause_charts, rate_charts
+from linkgauge.orchestrator.present.charts import Bar, BarChart, LineChart
 from linkgauge.orchestrator.present.counters import SEE_ALL, l2_cells
+from linkgauge.orchestrator.present.tuning import tuning_blocks
 from linkgauge.orchestrator.results.counters.steps import CounterSummary, by_step
-from linkgauge.orchestrator.results.studies import Setting, Slowdown, has_mean_power, mean_of
+from linkgauge.orchestrator.results.studies import (
+    Setting,
+    Slowdown,
+    has_mean_power,
+    mean_of,
+    name_of_side,
+)
 from linkgauge.orchestrator.store.schema import Row
 
 _MAX_L2_TABLES = 2
@@ -17,22 +26,25 @@ _AS_SOON = 1.02
 _MAX_SETTINGS = 40
 
 
-def contention_charts(settings: Sequence[Setting]) -> Iterator[BarChart | Text]:
-    if not (measured := [setting for setting in settings if setting.gemm or setting.traffic]):
+def contention_charts(settings: Sequence[Setting]) -> Iterator[BarChart | LineChart | Text]:
+    if not (measured := [setting for setting in settings if setting.workload or setting.traffic]):
         return
     if len(shown := measured[:_MAX_SETTINGS]) < len(measured):
         yield Text(f"The plots have the first {len(shown)} of {len(measured)} settings.")
+    name = _common_name(shown)
     yield BarChart(
-        "Slowdown of a GEMM and of traffic when they run together",
+        f"Slowdown of the {name} and of traffic when they run together",
         "1 is no slowdown. Whiskers and brackets are 95% intervals, which take two repeats or "
         "more. Where a setting has several ops or hosts, this is the worst.",
         [setting.title for setting in shown],
         {
-            "GEMM's time beside traffic / alone": [_slowdown(s.gemm) for s in shown],
-            "traffic's time beside the GEMM / alone": [_slowdown(s.traffic) for s in shown],
+            f"{name}'s time beside traffic / alone": [_slowdown(s.workload) for s in shown],
+            f"traffic's time beside the {name} / alone": [_slowdown(s.traffic) for s in shown],
         },
         baseline=1,
     )
+    yield from rate_charts(shown)
+    yield from cause_charts(shown)
     if timed := [(setting.title, setting.together) for setting in shown if setting.together]:
         yield BarChart(
             "Speed-up from launching both together",
@@ -41,6 +53,11 @@ def contention_charts(settings: Sequence[Setting]) -> Iterator[BarChart | Text]:
             {"time one after the other / time together": [_speedup(row) for _, row in timed]},
             baseline=1,
         )
+
+
+def _common_name(settings: Sequence[Setting]) -> str:
+    name, *others = {setting.name for setting in settings}
+    return "workload" if others else name
 
 
 def _slowdown(slowdown: Slowdown | None) -> Bar:
@@ -61,8 +78,8 @@ def _speedup(row: Row) -> Bar:
 def l2_blocks(summary: CounterSummary, test: Sequence[Row], whole: bool = False) -> Iterator[Block]:
     """Give each condition a column. Only a study's first repeat is profiled."""
     by_gpu: dict[tuple[str, str, str], dict[str, dict[str, str]]] = defaultdict(dict)
-    for rows in by_step(row for row in test if row["repeat"] == 0):
-        side = "GEMM" if rows[0]["role"] == "workload" else "traffic"
+    for rows in by_step(r for r in test if r["repeat"] == 0 and r["condition"] not in UNPLANNED):
+        side = name_of_side(rows[0])
         label = f"{side} alone" if rows[0]["condition"] == "alone" else f"both, timing {side}"
         for gpu in (gpu for gpu in summary.step(rows).gpus if gpu.l2):
             hertz = mean_of((r for r in rows if r["executor_device"] == gpu.device), "sm_clock_hz")
@@ -80,14 +97,24 @@ def l2_blocks(summary: CounterSummary, test: Sequence[Row], whole: bool = False)
         yield Text(f"and {more} more; {SEE_ALL}", "aside")
 
 
+def study_blocks(settings: Sequence[Setting]) -> Iterator[Block]:
+    """Say what the traffic costs, why, and what to set."""
+    yield from choice_blocks(settings)
+    yield from cause_blocks(settings)
+    for setting in settings:
+        yield from tuning_blocks(setting)
+
+
 def choice_blocks(settings: Sequence[Setting]) -> Iterator[Block]:
     """Give each setting a line, and name the best of those that do the same work."""
     if not (choices := grouped(settings, lambda setting: setting.work).values()):
         return
-    slowdowns = [side for s in settings for side in (s.gemm, s.traffic) if side]
+    slowdowns = [side for s in settings for side in (s.workload, s.traffic) if side]
     intervals = " with their 95% intervals" * any(slowdown.interval for slowdown in slowdowns)
-    yield Text(f"Contention: slowdowns{intervals}, and one launch of both", "heading")
-    yield from filled_table(_line(setting, alike) for alike in choices for setting in alike)
+    launches = ", and one launch of both" * any(setting.together for setting in settings)
+    yield Text(f"Contention: slowdowns{intervals}{launches}", "heading")
+    name = _common_name(settings)
+    yield from filled_table(_line(each, alike, name) for alike in choices for each in alike)
     if any(slowdown.is_rough for slowdown in slowdowns):
         yield Text("about: the repeats differ too much for an interval. Run more of them.", "aside")
     if contested := [alike for alike in choices if alike[1:]]:
@@ -102,10 +129,11 @@ def choice_blocks(settings: Sequence[Setting]) -> Iterator[Block]:
             yield Text(text)
 
 
-def _line(setting: Setting, alike: Sequence[Setting]) -> dict[str, str]:
+def _line(setting: Setting, alike: Sequence[Setting], name: str) -> dict[str, str]:
     line = {
         "setting": setting.title + (" *" if alike[1:] and setting.is_unbeaten(alike) else ""),
-        "GEMM": str(setting.gemm or "-"),
+        name: str(setting.workload or "-"),
+        "its p99": str(setting.tail or "-"),
         "traffic": str(setting.traffic or "-"),
     }
     if (row := setting.together) is None:

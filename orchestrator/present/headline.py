@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from linkgauge.orchestrator.model.grouping import grouped
 from linkgauge.orchestrator.model.units import counted, format_rate
 from linkgauge.orchestrator.present.blocks import Block, Text, filled_table
 from linkgauge.orchestrator.present.tables import Tables
@@ -15,7 +16,7 @@ from linkgauge.orchestrator.present.tables.cells import (
 from linkgauge.orchestrator.results.metrics import GEMM_RATE
 from linkgauge.orchestrator.results.query import RecordedTest, of_tests
 from linkgauge.orchestrator.results.spreads import CURVE_LAYOUTS, Spread
-from linkgauge.orchestrator.results.studies import Setting
+from linkgauge.orchestrator.results.studies import Setting, name_of_side
 
 _MAX_LINES = 40
 
@@ -69,16 +70,24 @@ def _speed(spread: Spread, test: RecordedTest) -> float:
 
 
 def _gemm_rates(tables: Tables, tests: Sequence[RecordedTest]) -> str:
-    """A study that has only GEMMs may be run for their rates."""
+    """A study that has no traffic may be run for its workload's rates."""
     rows = tables.results.select("op", "tflop_per_s", where=of_tests(tests))
     rates = rows["tflop_per_s"].drop_nulls()
     if rates.is_empty() or rows["op"].n_unique() > 1:
         return ""
-    return f"GEMM {span(rates, GEMM_RATE.format)}"
+    name = name_of_side({"op": rows["op"][0], "role": "workload"})
+    return f"{name} {span(rates, GEMM_RATE.format)}"
 
 
 def _slowdowns(settings: Sequence[Setting]) -> str:
-    sides = {"GEMM": [s.gemm for s in settings], "traffic": [s.traffic for s in settings]}
+    sides = {
+        **{
+            name: [s.workload for s in own]
+            for name, own in grouped(settings, lambda s: s.name).items()
+        },
+        "its p99": [s.tail for s in settings],
+        "traffic": [s.traffic for s in settings],
+    }
     parts = []
     for name, slowdowns in sides.items():
         if known := list(filter(None, slowdowns)):

@@ -8,7 +8,7 @@ from linkgauge.orchestrator.judge.findings import Judgement
 from linkgauge.orchestrator.model.hosts import host_list
 from linkgauge.orchestrator.model.units import counted
 from linkgauge.orchestrator.present.blocks import Block, Text, warning
-from linkgauge.orchestrator.present.contention import choice_blocks
+from linkgauge.orchestrator.present.contention import study_blocks
 from linkgauge.orchestrator.present.counters import metric_blocks
 from linkgauge.orchestrator.present.headline import headline
 from linkgauge.orchestrator.present.sections import Sections
@@ -52,7 +52,7 @@ def summary_blocks(
     sections = Sections(tables, matrices, counters, reads_counters=samples > 0 and not are_many)
     for tests in sweeps:
         yield from sections.of(tests)
-    yield from choice_blocks([setting for own in settings.values() for setting in own])
+    yield from study_blocks([setting for own in settings.values() for setting in own])
     if counters and (imported := summarise_metrics(results, _IS_IMPORTED)):
         yield Text("Imported counters", "heading")
         yield from metric_blocks(imported, whole=True)

@@ -38,7 +38,12 @@ SLOWDOWN = Metric("slowdown", "slowdown", "x", lower_is_better=True)
 MEAN_SLOWDOWN = Metric("mean_slowdown", "mean_slowdown", "", lower_is_better=True)
 
 OF_OPS = (BANDWIDTH, LATENCY, GEMM_RATE)
-_OTHER_THAN_BANDWIDTH = {"pingpong": LATENCY, "chase": LATENCY, "gemm": GEMM_RATE}
+_OTHER_THAN_BANDWIDTH = {
+    **dict.fromkeys(("pingpong", "chase", "workload"), LATENCY),
+    **dict.fromkeys(("gemm", "attention"), GEMM_RATE),
+}
+COMPUTATIONS = ("gemm", "attention", "workload")
+"""Ops of these kinds move nothing between devices."""
 
 
 def metric_of(op: str) -> Metric:

@@ -1,15 +1,27 @@
 """Each contention study is a setting, and settings that do the same work can be compared."""
 
 import math
+import re
 import statistics
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from linkgauge.orchestrator.model.grouping import grouped
+from linkgauge.orchestrator.results.intervals import Estimate, arithmetic_mean, geometric_mean
 from linkgauge.orchestrator.results.query import Results
 from linkgauge.orchestrator.results.tallies import RowsByTest
-from linkgauge.orchestrator.store.schema import Row
+from linkgauge.orchestrator.results.tuning import Tuned, tuned_in
+from linkgauge.orchestrator.store.schema import CAUSES, Row
 
+LATENCY_OPS = ("pingpong", "collective")
+"""Congestion shows in the tail of these ops' times, long before it does in their mean."""
+
+_WORKLOAD_NAMES = {
+    "gemm": "GEMM",
+    "attention": "attention",
+    "pingpong": "latency",
+    "collective": "collective",
+}
 _MAX_INTERVAL_RATIO = 1.5
 """An interval whose ends are further apart than this factor tells a reader nothing."""
 _MIN_LAUNCH_NOISE = 0.02
@@ -45,22 +57,38 @@ class Slowdown:
 
 @dataclass(frozen=True)
 class Setting:
-    """This is one study. Where it has several GEMMs, transfers or hosts, the worst one counts."""
+    """This is one study. Where it has several ops or hosts, the worst one counts."""
 
     title: str
     work: tuple[object, ...]
     """Settings that do the same two jobs, whichever way they go about them, have equal work."""
-    gemm: Slowdown | None
+    workload: Slowdown | None
     traffic: Slowdown | None
     together: Row | None
     """This row of one launch of both jobs has its `span_seconds` and speed-ups."""
+    name: str = "workload"
+    """People call the workload this, as in `GEMM`."""
+    is_on_gpus: bool = True
+    tail: Slowdown | None = None
+    """This is the slowdown of the 99th percentile, for a workload of messages."""
+    causes: Mapping[str, Estimate] = field(default_factory=dict)
+    """Each of `CAUSES` that was measured has its part of the workload's slowdown."""
+    joules: tuple[float, float] | None = None
+    """The workload's GPU used so much for a step alone, and beside the traffic."""
+    traffic_gb_per_s: float | None = None
+    tuned: Tuned | None = None
+
+    @property
+    def curve(self) -> str:
+        """This is the title without the rate, and so the same for all points of a sweep of that."""
+        return re.sub(r" rate=.*?(?= \w+=| #|$)", "", self.title)
 
     def is_unbeaten(self, rivals: Iterable["Setting"]) -> bool:
         """Return whether both slowdowns were measured, and no rival has less of both."""
-        if not (self.gemm and self.traffic):
+        if not (self.workload and self.traffic):
             return False
-        means = ((s.gemm.mean, s.traffic.mean) for s in rivals if s.gemm and s.traffic)
-        return not any(gemm < self.gemm.mean and moved < self.traffic.mean for gemm, moved in means)
+        means = ((s.workload.mean, s.traffic.mean) for s in rivals if s.workload and s.traffic)
+        return not any(a < self.workload.mean and b < self.traffic.mean for a, b in means)
 
     @property
     def share_of_ideal(self) -> float | None:
@@ -93,6 +121,11 @@ def _settings(title: str, rows: Sequence[Row]) -> list[Setting]:
     ]
 
 
+def name_of_side(row: Row) -> str:
+    """Return what people call the side of a study that a row belongs to."""
+    return _WORKLOAD_NAMES.get(row["op"], "workload") if row["role"] == "workload" else "traffic"
+
+
 def has_mean_power(rows: Sequence[Row]) -> bool:
     """Return whether these ops were timed for long enough that their mean power means anything."""
     windows = [row["end_ns"] - row["start_ns"] for row in rows if row["status"] == "ok"]
@@ -115,15 +148,44 @@ def _job(row: Row) -> str:
     if row["role"] == "workload":
         return f"{row['work']} {row['executor_device']}"
     what = "copy" if row["participants"] == 1 else row["collective"] or row["mode"]
-    return f"{what} {row['size_bytes']} {row['src_device']} {row['dst_device']}"
+    ends = f"{row['src_device']} {row['dst_device']}"
+    return f"{what} {row['size_bytes']} {ends} {row['paced_gb_per_s']}"
 
 
 def _setting(title: str, rows: Sequence[Row]) -> Setting:
-    def worst(role: str) -> Slowdown | None:
-        own = (slowdown_of(row) for row in rows if row["role"] == role)
-        return max(filter(None, own), key=lambda slowdown: slowdown.mean, default=None)
+    good = grouped((r for r in rows if r["status"] == "ok"), lambda r: (r["role"], r["condition"]))
 
+    def worst(role: str) -> list[Row]:
+        """Return the repeats of the side's op that slows down most."""
+        slowed = [row for row in good.get((role, "concurrent"), ()) if row["mean_slowdown"]]
+        by_op = grouped(slowed, lambda row: row["op_index"]).values()
+        return max(by_op, key=lambda own: own[0]["mean_slowdown"], default=[])
+
+    workload, traffic = worst("workload"), worst("traffic")
+    first = next((row for row in (*workload, *rows) if row["role"] == "workload"), rows[0])
+    alone = [r for r in good.get(("workload", "alone"), ()) if r["op_index"] == first["op_index"]]
+    joules = mean_of(alone, "joules"), mean_of(workload, "joules")
+    parts = {cause: [row[cause] for row in workload if row[cause] is not None] for cause in CAUSES}
     jobs = sorted(_job(row) for row in rows if row["condition"] == "alone" and row["repeat"] == 0)
     together = (row for row in rows if row["speedup"])
-    slowest = max(together, key=lambda row: row["span_seconds"], default=None)
-    return Setting(title, tuple(jobs), worst("workload"), worst("traffic"), slowest)
+    tails = [row["p99_slowdown"] for row in workload if row["op"] in LATENCY_OPS]
+    return Setting(
+        title,
+        tuple(jobs),
+        slowdown_of(workload[0]) if workload else None,
+        slowdown_of(traffic[0]) if traffic else None,
+        max(together, key=lambda row: row["span_seconds"], default=None),
+        name=name_of_side(first),
+        is_on_gpus=first["executor"] != "cpu",
+        tail=Slowdown(*geometric_mean(tails)) if tails and all(tails) else None,
+        causes={cause: arithmetic_mean(own) for cause, own in parts.items() if own},
+        joules=(joules[0], joules[1]) if joules[0] and joules[1] else None,
+        traffic_gb_per_s=_reached_gb_per_s(traffic),
+        tuned=tuned_in(rows),
+    )
+
+
+def _reached_gb_per_s(rows: Sequence[Row]) -> float | None:
+    if not rows or rows[0]["paced_gb_per_s"] == 0:
+        return 0.0 if rows else None
+    return statistics.fmean(row["size_bytes"] / row["mean_seconds"] / 1e9 for row in rows)

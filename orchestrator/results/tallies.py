@@ -6,9 +6,9 @@ from functools import lru_cache
 
 import polars as pl
 
-from linkgauge.orchestrator.model.conditions import FOR_CABLES, TRIALS
+from linkgauge.orchestrator.model.conditions import CONTROLS, FOR_CABLES, TRIALS, TUNING
 from linkgauge.orchestrator.model.grouping import grouped
-from linkgauge.orchestrator.results.metrics import SPEED, VALUE
+from linkgauge.orchestrator.results.metrics import COMPUTATIONS, SPEED, VALUE
 from linkgauge.orchestrator.results.query import RecordedTest, Results, of_tests
 from linkgauge.orchestrator.results.spreads import figures_of
 from linkgauge.orchestrator.store.schema import Row
@@ -80,8 +80,10 @@ def flags_of(results: Results) -> dict[int, Counter[str]]:
 
 def movements_of(results: Results) -> dict[int, list[Row]]:
     """Return the ways in which each test moved bytes, as rows with the `MOVEMENT_COLUMNS`."""
-    moved = _tally(results).filter(pl.col("op") != "gemm", pl.col("status") != "skipped")
-    moved = moved.filter(~pl.col("condition").is_in([*TRIALS, *FOR_CABLES]).fill_null(False))
+    moved = _tally(results).filter(~pl.col("op").is_in(COMPUTATIONS), pl.col("status") != "skipped")
+    moved = moved.filter(
+        ~pl.col("condition").is_in([*TRIALS, *FOR_CABLES, *CONTROLS, *TUNING]).fill_null(False)
+    )
     rows = moved.select("test_index", *MOVEMENT_COLUMNS).unique(maintain_order=True)
     return grouped(rows.iter_rows(named=True), lambda row: row["test_index"])
 

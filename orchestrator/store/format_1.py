@@ -83,7 +83,7 @@ def _settings(params: Mapping[str, Any]) -> dict[str, Any]:
 def _added_columns() -> dict[str, pl.Expr]:
     description, condition = pl.col("description"), pl.col("condition")
     is_gemm = pl.col("op") == "gemm"
-    names = (name for name in WORK_COLUMNS if name not in RDMA_SETTINGS)
+    names = (name for name in WORK_COLUMNS if name not in (*RDMA_SETTINGS, "paced_gb_per_s"))
     settings = (pl.lit(f"{name}=") + pl.col(name).cast(pl.String) for name in names)
     was_left_out = pl.col("reason").str.contains(" was left out: ", literal=True)
     columns = {

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from linkgauge.orchestrator.model.cluster import Cluster, Rank
-from linkgauge.orchestrator.model.conditions import RETESTS
+from linkgauge.orchestrator.model.conditions import UNPLANNED
 from linkgauge.orchestrator.model.errors import InputError
 from linkgauge.orchestrator.store.files import LockedDirectory, unusable
 from linkgauge.orchestrator.store.manifest import Manifest
@@ -83,7 +83,7 @@ def prepare_to_resume(
         0 if record.get("has_lost_rows") else max(done, default=0),
         done,
         max(steps["step_index"], default=-1) + 1,
-        len(steps) - int(steps["condition"].is_in(RETESTS).sum()),
+        len(steps) - int(steps["condition"].is_in(UNPLANNED).sum()),
         1 + max(part.number or 0 for parts in own.values() for part in parts),
         frozenset(name for name, parts in own.items() if any(part.row_count for part in parts)),
         warnings,

@@ -30,13 +30,16 @@ WORK_COLUMNS = (
     *("mode", "collective", "executor", "src_memory", "dst_memory"),
     *("size_bytes", "sub_iterations", "participants"),
     *RDMA_SETTINGS,
+    "paced_gb_per_s",
 )
 """A row's `work` is its `op`, followed by `name=value` for each of these that is not null.
 
-A GEMM's is its type and shape instead, as in `bf16 GEMM 8192x8192x8192`.
+A computation's says what it computes instead, as in `bf16 GEMM 8192x8192x8192`.
 """
 USUAL_COLLECTIVE = {"dtype": "fp32", "reduce": "sum", "in_place": False}
 """A collective's `work` goes on with those of these columns that have another value."""
+CAUSES = ("lost_to_sms", "lost_to_memory", "lost_to_clock", "unexplained")
+"""`explain` splits `slowdown` - 1 into these columns."""
 
 _TEXT, _INT, _LONG, _REAL = pa.string(), pa.int32(), pa.int64(), pa.float64()
 _LINKS = {"kind": _TEXT, "count": _INT, "is_up": pa.bool_(), "far_end": _TEXT, "gb_per_s": _REAL}
@@ -251,6 +254,11 @@ SCHEMAS: dict[str, pa.Schema] = {
             "in_place": pa.bool_(),
             "graph": pa.bool_(),
             "team": _INT,
+            "paced_gb_per_s": _REAL,
+            "p99_slowdown": _REAL,
+            "joules": _REAL,
+            **dict.fromkeys(CAUSES, _REAL),
+            "setting": _TEXT,
         }
     ),
 }

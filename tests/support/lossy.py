@@ -34,7 +34,7 @@ class LossyDispatcher(SimulatedDispatcher):
             if (share := self._loses(*_nics(routed.op))) == 1:
                 failures[routed.index] = _NO_ANSWER
             else:
-                share += 0 if routed.op.network.paced_bytes_per_s else self._overflow
+                share += 0 if routed.op.tuning.rate else self._overflow
                 sent = routed.op.size_bytes * task.schedule.iterations // _SEGMENT_BYTES
                 resent = sum(self._random.random() < share for _ in range(sent if share else 0))
                 flows[routed.index] = m.FlowReport(None, None, sent, resent)

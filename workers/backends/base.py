@@ -35,6 +35,8 @@ class Work:
     """This call checks a result that no destination holds, and says what is wrong with it."""
     poison: Callable[[], None] | None = None
     """This call spoils that result, so that the next iteration has to make it again."""
+    details: dict[str, Any] | None = None
+    """This says how the work is launched."""
 
 
 def checksum_fault(found: int, expected: int) -> str | None:

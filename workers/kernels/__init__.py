@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from importlib.resources import files
 
 MAX_ENDS = 16
-GEMM_ELEMENTS = {"fp64": "Fp64", "fp32": "Fp32", "tf32": "Fp32", "fp16": "Fp16", "bf16": "Bf16"}
+GEMM_ELEMENTS = {name: name.title() for name in ("fp64", "fp32", "fp16", "bf16", "fp8")}
+GEMM_ELEMENTS["tf32"] = "Fp32"
 
 
 def source(name: str, options: Sequence[str] = ()) -> str:

@@ -9,7 +9,7 @@ extern __shared__ __align__(128) char stages[];
 
 template <int DESTINATIONS>
 __device__ __forceinline__ void copy_in_bulk(const Job& job, Span span, u32 block, u32 blocks,
-                                             u32 repeats) {
+                                             Pace pace) {
     __shared__ u64 arrivals[STAGES];
     const u32 first_stage = __cvta_generic_to_shared(stages);
     const u32 first_arrival = __cvta_generic_to_shared(arrivals);
@@ -22,13 +22,14 @@ __device__ __forceinline__ void copy_in_bulk(const Job& job, Span span, u32 bloc
     struct Cursor {
         u64 at;
         u32 stage, parity, repeats;
-    } loading = {first, 0, 0, repeats}, storing = loading;
+    } loading = {first, 0, 0, job.repeats}, storing = loading;
     const auto bytes = [&](const Cursor& c) { return u32(min(u64(STAGE_BYTES), span.bytes - c.at)); };
     const auto advance = [&](Cursor& c) {
         if ((c.at += step) >= span.bytes) c.at = first, --c.repeats;
         if (++c.stage == STAGES) c.stage = 0, c.parity ^= 1;
     };
     const auto load = [&] {
+        pace.wait(job.repeats - loading.repeats + __fdividef(loading.at, span.bytes));
         const u32 arrival = first_arrival + 8 * loading.stage;
         asm volatile(
             "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%3], %2;\n"

@@ -59,7 +59,8 @@ struct Mover {
     // Moves a span's whole vectors, shared among `blocks` blocks. ORDER_U, ORDER_W and ORDER_C place
     // the unrolled loads, the waves and the blocks in memory: 0 is innermost.
     template <int UNROLL>
-    __device__ __forceinline__ void move_vectors(Span span, u32 block, u32 blocks) {
+    __device__ __forceinline__ void move_vectors(Span span, u32 block, u32 blocks, Pace pace,
+                                                 u32 repeat) {
         constexpr u64 WAVES = THREADS / WAVE_SIZE;
         const auto stride = [blocks](int order) {
             return WAVE_SIZE * (ORDER_U < order ? UNROLL : 1) * (ORDER_W < order ? WAVES : 1) *
@@ -70,8 +71,10 @@ struct Mover {
         const u64 unrolled = vectors - vectors % unit;
         const u64 first = block * stride(ORDER_C) + threadIdx.x / WAVE_SIZE * stride(ORDER_W) +
                           threadIdx.x % WAVE_SIZE;
-        for (u64 i = first; i < unrolled; i += stride(3))
+        for (u64 i = first; i < unrolled; i += stride(3)) {
+            pace.wait(repeat + __fdividef(i, vectors));
             move<UNROLL, uint4>(span.at + 16 * i, stride(ORDER_U));
+        }
         for (u64 i = unrolled + u64(block) * THREADS + threadIdx.x; i < vectors;
              i += u64(blocks) * THREADS)
             move<1, uint4>(span.at + 16 * i);

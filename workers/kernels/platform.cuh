@@ -39,6 +39,8 @@ __device__ __forceinline__ void keep_per_thread(u64& offset) { asm volatile("" :
 // Its rate depends on the GPU, and the HIP runtime tells it.
 __device__ __forceinline__ u64 now_ticks() { return wall_clock64(); }
 
+__device__ __forceinline__ void pause_briefly() { __builtin_amdgcn_s_sleep(8); }
+
 #else
 
 template <typename Element>
@@ -53,6 +55,12 @@ __device__ __forceinline__ u64 now_ticks() {
     u64 time;
     asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
     return time;
+}
+
+__device__ __forceinline__ void pause_briefly() {
+#if __CUDA_ARCH__ >= 700
+    __nanosleep(250);
+#endif
 }
 
 #endif

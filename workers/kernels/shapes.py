@@ -80,6 +80,7 @@ class LaunchShape:
         else:
             # A read over PCIe takes three times as long, so it needs more loads in flight.
             is_far = all(len(op.sources) == 1 and not op.src.is_gpu for op in ops)
+            is_far &= tuning.rate is None  # a pace needs registers of its own
             limit = 640 if kernel.single_stream else 768  # any more would spill registers
             threads = kernel.block_size or (limit if is_far and limits.wave_size == 32 else 512)
             blocks = [op.blocks or limits.sm_count for op in ops]
@@ -97,6 +98,7 @@ class LaunchShape:
             "CONTIGUOUS": int(kernel.partition == "contiguous"),
             "SKEW": tuning.offset_bytes % 4,
             "SINGLE_STREAM": int(kernel.single_stream),
+            "PACED": int(tuning.rate is not None),
         }
         shared_bytes = kernel.shared_bytes
         if any(form.bulk for form in forms):
@@ -115,7 +117,7 @@ class LaunchShape:
 def _takes_short_blocks(op: Transfer) -> bool:
     kernel = op.tuning.kernel
     is_plain = not kernel.single_stream and kernel.method != "bulk" and not kernel.shared_bytes
-    return op.blocks is None and op.tuning.sub_iterations == 1 and is_plain
+    return op.blocks is None and op.tuning.sub_iterations == 1 and is_plain and not op.paced_s
 
 
 def _form(op: Transfer, blocks: int, threads: int, limits: GpuLimits) -> KernelForm:

@@ -5,6 +5,7 @@
 //   CONTIGUOUS          whether each block has one stretch of the data to itself
 //   SKEW                the offset of the data, modulo 4
 //   SINGLE_STREAM       whether one launch runs several jobs
+//   PACED               whether jobs keep to a rate
 
 #include "content.cuh"
 
@@ -18,11 +19,22 @@ struct Job {
     u32 blocks;
     u32 repeats;
     u32 form;
-    u32 padding;
+    float paced_ticks;  // moving the data once takes at least this long
 };
 
 struct Span {
     u64 at, bytes;
+};
+
+// Holds a block back, so that it gets through the data at an even rate. It keeps its SM meanwhile.
+struct Pace {
+    u64 start;
+    float ticks;
+
+    // Waits until it is time to have moved the data so many times.
+    __device__ __forceinline__ void wait(float passes) const {
+        while (PACED && now_ticks() - start < u64(passes * ticks)) pause_briefly();
+    }
 };
 
 #include "move.cuh"
@@ -30,7 +42,7 @@ struct Span {
 #include "bulk.cuh"
 #else
 template <int DESTINATIONS>
-__device__ void copy_in_bulk(const Job&, Span, u32, u32, u32) {}
+__device__ void copy_in_bulk(const Job&, Span, u32, u32, Pace) {}
 #endif
 
 template <int SOURCES, int DESTINATIONS, int UNROLL, bool BULK>
@@ -44,16 +56,18 @@ __device__ __forceinline__ void run(const Job& job, u32 block) {
     }
     const u32 place = CONTIGUOUS ? 0 : block, sharers = CONTIGUOUS ? 1 : job.blocks;
 
+    const Pace pace = {PACED ? now_ticks() : 0, job.paced_ticks};
     Mover<SOURCES, DESTINATIONS> mover = {job, 0};
-    if (BULK && threadIdx.x == 0) copy_in_bulk<DESTINATIONS>(job, own, place, sharers, job.repeats);
+    if (BULK && threadIdx.x == 0) copy_in_bulk<DESTINATIONS>(job, own, place, sharers, pace);
     for (u32 repeat = 0; repeat < job.repeats; ++repeat) {
-        if (!BULK) mover.template move_vectors<UNROLL>(own, place, sharers);
+        if (!BULK) mover.template move_vectors<UNROLL>(own, place, sharers, pace, repeat);
         if (block == 0 && body.bytes != job.size_bytes) {
             mover.move_edge({0, body.at});
             mover.move_edge({body.at + body.bytes, job.size_bytes - body.at - body.bytes});
         }
         asm volatile("" ::: "memory");  // otherwise the compiler may move the data only once
     }
+    if (!BULK || threadIdx.x == 0) pace.wait(job.repeats);
 
     if (DESTINATIONS == 0) {
         __shared__ u32 total;

@@ -5,7 +5,7 @@ import math
 import sys
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from linkgauge.workers.protocol.messages import Timing
@@ -20,19 +20,30 @@ _BUSY_GAP_NS = 20_000
 """A background op that pauses no longer than this between iterations counts as busy throughout."""
 
 
-class Runner(Protocol):
+class Loop(Protocol):
     @property
     def lead_s(self) -> float:
         """The caller must call `start` this long before the starting instant."""
-
-    def warm_up(self, count: int) -> None:
-        """Run exactly so many untimed iterations, and wait. This also happens after timing."""
 
     def start(self, start_ns: int) -> None:
         """Set all lanes going at that instant, and return at once."""
 
     def wait(self, background: bool) -> None:
         """Block until the measured lanes have ended; with `background`, until all have."""
+
+
+class Runner(Loop, Protocol):
+    """A runner is the timing loop for all lanes of one kind."""
+
+    @property
+    def streams(self) -> Sequence[tuple[Any, Any]]:
+        """List each GPU and stream that has the lanes' work. Lanes of the host have none."""
+
+    def warm_up(self, count: int) -> None:
+        """Run exactly so many untimed iterations, and wait. This also happens after timing."""
+
+    def launch(self) -> Callable[[], object]:
+        """Begin one untimed iteration, and return a call that waits for all of it but streams."""
 
 
 class Lane(Protocol):

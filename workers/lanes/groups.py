@@ -77,6 +77,7 @@ class GroupRunner:
             [call for calls in group for call in calls]
             for group in zip_longest(*(lane.groups for lane, _ in lanes), fillvalue=())
         ]
+        self.streams = [(member.gpu, member.stream) for member in self._members]
         self._launch = lanes[0][0].launch
         self._gate = Gate.shared("groups")
         self._thread = ThreadGroup()
@@ -86,8 +87,7 @@ class GroupRunner:
         self.warm_up(1)  # NCCL connects and loads its kernels at the first call
         self._iterate: Callable[[], None] = self._call_repeatedly
         if self._launch.graph:
-            streams = [(member.gpu, member.stream) for member in self._members]
-            self._iterate = captured(streams, self._call_repeatedly, lanes[0][0].resources)
+            self._iterate = captured(self.streams, self._call_repeatedly, lanes[0][0].resources)
             for _ in range(2):  # the first replay also uploads the graph
                 self._timed(self._iterate, self._launch.calls)
                 self.warm_up(0)
@@ -110,6 +110,10 @@ class GroupRunner:
         events = self._queue(0)
         self._wait_for(events)
         self._recycle(events)
+
+    def launch(self) -> Callable[[], None]:
+        self._iterate()
+        return self._check
 
     def start(self, start_ns: int) -> None:
         run = self._run_in_background if self._recording.background else self._run

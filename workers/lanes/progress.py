@@ -7,7 +7,7 @@ call could not be given up.
 import os
 import threading
 import time
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from queue import SimpleQueue
 from time import monotonic_ns
 from typing import Protocol
@@ -93,6 +93,7 @@ class PolledLane(Protocol):
 
 class ProgressRunner:
     lead_s = 0.0
+    streams = ()
 
     def __init__(self, lanes: Sequence[tuple[PolledLane, Recording]]) -> None:
         self._lanes = lanes
@@ -100,7 +101,11 @@ class ProgressRunner:
         self._endings: list[tuple[threading.Event, bool]] = []
 
     def warm_up(self, count: int) -> None:
-        self._progress.wait([self._progress.add(lane.warm_up(count)) for lane, _ in self._lanes])
+        self.launch(count)()
+
+    def launch(self, count: int = 1) -> Callable[[], None]:
+        endings = [self._progress.add(lane.warm_up(count)) for lane, _ in self._lanes]
+        return lambda: self._progress.wait(endings)
 
     def start(self, start_ns: int) -> None:
         self._endings = [

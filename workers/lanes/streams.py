@@ -10,7 +10,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 from cupy.cuda import runtime
 
@@ -49,6 +49,8 @@ class SharedLaunch(Protocol):
 
 @dataclass(frozen=True)
 class StreamLane:
+    may_wait_at_gate: ClassVar[bool] = True
+
     gpu: GpuContext
     stream: Any
     launch: Callable[[], object]
@@ -68,7 +70,20 @@ class StreamLane:
 
     @staticmethod
     def runner(lanes: Sequence[tuple["StreamLane", Recording]]) -> "StreamRunner":
-        return StreamRunner(lanes)
+        return StreamRunner(lanes, Gate.shared("streams"))
+
+
+class FunctionLane(StreamLane):
+    """Python code may take long over a launch or wait for its stream, so it gets no gate.
+
+    Such lanes have a runner of their own, lest they keep the traffic from being launched.
+    """
+
+    may_wait_at_gate = False
+
+    @staticmethod
+    def runner(lanes: Sequence[tuple[StreamLane, Recording]]) -> "StreamRunner":
+        return StreamRunner(lanes, Gate.shared("functions"))
 
 
 @dataclass(frozen=True)
@@ -100,7 +115,7 @@ class _StreamFeeder:
     @property
     def is_gated(self) -> bool:
         """An iteration of more launches than a gate can hold is timed with their cost."""
-        return self.lane.entries <= self.room
+        return self.lane.may_wait_at_gate and self.lane.entries <= self.room
 
     @property
     def active(self) -> bool:
@@ -154,12 +169,13 @@ class _StreamFeeder:
 class StreamRunner:
     """One thread feeds every stream of a rank, so one write opens all their gates."""
 
-    def __init__(self, lanes: Sequence[tuple[StreamLane, Recording]]) -> None:
+    def __init__(self, lanes: Sequence[tuple[StreamLane, Recording]], gate: Gate) -> None:
         feeds: dict[int, _StreamFeeder] = {}
         for lane, recording in lanes:
             feed = feeds.setdefault(id(lane.shared or lane), _StreamFeeder(lane, []))
             feed.recordings.append(recording)
         self._feeds = list(feeds.values())
+        self.streams = [(feed.lane.gpu, feed.lane.stream) for feed in self._feeds]
         per_gpu = Counter(feed.lane.gpu for feed in self._feeds)
         for feed in self._feeds:
             feed.room = max(1, _GATED_PER_GPU // per_gpu[feed.lane.gpu])
@@ -168,7 +184,7 @@ class StreamRunner:
         self._gpus = {lane.gpu for lane, _ in lanes}
         for gpu in self._gpus:
             Gate.load(gpu)
-        self._gate = Gate.shared("streams")
+        self._gate = gate
         self._measured = threading.Event()
         self._failed = False
         self._feeder: ThreadGroup | None = None
@@ -197,6 +213,12 @@ class StreamRunner:
             if count:
                 feed.iteration_s = max(1e-6, runtime.eventElapsedTime(*events) / 1e3 / count)
             feed.lane.gpu.recycle(events)
+
+    def launch(self) -> Callable[[], None]:
+        for feed in self._feeds:
+            feed.lane.gpu.use(feed.lane.stream)
+            feed.lane.iterate()
+        return lambda: None
 
     def start(self, start_ns: int) -> None:
         self._measured.clear()

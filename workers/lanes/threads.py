@@ -90,6 +90,7 @@ class _BarrierLoop:
 
 class ThreadRunner:
     lead_s = 0.0
+    streams = ()
 
     def __init__(self, lanes: Sequence[tuple[ThreadLane, Recording]]) -> None:
         self._lanes = lanes
@@ -104,6 +105,11 @@ class ThreadRunner:
             else:
                 lane.start(self._measured, Recording(Schedule(0, count), background=False), 0)
         self._measured.wait()
+
+    def launch(self) -> Call:
+        for lane, _ in self._lanes:
+            lane.start(self._measured, Recording(Schedule(0, 1), background=False), 0)
+        return self._measured.wait
 
     def start(self, start_ns: int) -> None:
         for lane, recording in self._lanes:

@@ -1,9 +1,13 @@
 """Takes one task through its phases."""
 
 import time
+from collections.abc import Sequence
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
-from linkgauge.workers.lanes.base import Lane, LockstepBackground, Recording, Runner
+from linkgauge.workers.lanes.base import Lane, LockstepBackground, Loop, Recording, Runner
+from linkgauge.workers.lanes.rounds import RoundLoop
 from linkgauge.workers.protocol.messages import Go, Offers, Ready, Timing, Verified
 from linkgauge.workers.protocol.ops import RoutedOp, Schedule, Task
 from linkgauge.workers.transports import part_for
@@ -16,6 +20,9 @@ _PACING_ITERATIONS = 3
 _REST_SHARE = 4
 _MAX_REST_S = 0.05
 
+_Kind = tuple[bool, type[Lane]]
+"""Lanes of one class share a runner. In rounds, those that are launched late have another."""
+
 
 class Execution:
     """The constructor is the prepare phase, and each later phase is a method."""
@@ -26,6 +33,7 @@ class Execution:
         self._parts = [(routed, part_for(routed, context)) for routed in task.ops]
         self._recordings: list[tuple[RoutedOp, Recording]] = []
         self._runners: list[Runner] = []
+        self._loops: Sequence[Loop] = ()
         self._overwriting: list[Runner] = []
         """These runners have a lane whose part overwrites its input."""
         self._is_connected = False
@@ -38,25 +46,30 @@ class Execution:
 
     def connect(self, offers: Offers) -> None:
         self._is_connected = True
-        by_kind: dict[type[Lane], list[tuple[Lane, Recording]]] = {}
-        overwriting = set[type[Lane]]()
+        by_kind: dict[_Kind, list[tuple[Lane, Recording]]] = {}
+        overwriting = set[_Kind]()
+        of_rounds = Recording(self._schedule, background=False) if self._schedule.rounds else None
         # Connecting may wait for the other ranks, so all go in one order.
         for routed, part in sorted(self._parts, key=lambda pair: pair[0].rendezvous_id):
             if (lane := part.connect(offers.get(routed.rendezvous_id, {}))) is not None:
                 op = routed.op
-                kind = LockstepBackground if routed.in_lockstep and op.background else Recording
-                recording = kind(self._schedule, op.background, op.sharing.is_late)
+                make = LockstepBackground if routed.in_lockstep and op.background else Recording
+                recording = of_rounds or make(self._schedule, op.background, op.sharing.is_late)
                 self._recordings.append((routed, recording))
-                by_kind.setdefault(type(lane), []).append((lane, recording))
+                kind = bool(of_rounds and op.sharing.is_late), type(lane)
+                by_kind.setdefault(kind, []).append((lane, recording))
                 if part.overwrites_input:
-                    overwriting.add(type(lane))
+                    overwriting.add(kind)
         for _, part in self._parts:
             part.wait_until_connected()
         # Every rank needs the same order, or two could wait for each other in different runners.
-        kinds = sorted(by_kind, key=lambda kind: kind.__name__)
-        self._runners = [kind.runner(by_kind[kind]) for kind in kinds]
-        runners = zip(kinds, self._runners, strict=True)
-        self._overwriting = [runner for kind, runner in runners if kind in overwriting]
+        kinds = sorted(by_kind, key=lambda kind: (kind[0], kind[1].__name__))
+        runners = {kind: kind[1].runner(by_kind[kind]) for kind in kinds}
+        self._loops = self._runners = list(runners.values())
+        self._overwriting = [runners[kind] for kind in kinds if kind in overwriting]
+        if of_rounds and kinds:
+            sides = [[runners[kind] for kind in own] for _, own in groupby(kinds, itemgetter(0))]
+            self._loops = [RoundLoop(sides, of_rounds)]
 
     def warm_up(self, offers: Offers) -> Ready:
         if not self._is_connected:
@@ -70,18 +83,21 @@ class Execution:
             # An untimed iteration makes a collective's call once, and a timed one may repeat it.
             iteration_s *= max(r.team.launch.calls if r.team else 1 for r, _ in self._recordings)
         details = {routed.index: own for routed, part in self._parts if (own := part.details())}
-        return Ready(sum(runner.lead_s for runner in self._runners), iteration_s, details)
+        return Ready(sum(loop.lead_s for loop in self._loops), iteration_s, details)
 
     def go(self, go: Go) -> dict[int, Timing]:
+        start_ns = go.start_ns
+        if not any(routed.op.background for routed, _ in self._parts):
+            start_ns += round(self._schedule.head_start_s * 1e9)
         for routed, recording in self._recordings:
             if routed.in_lockstep and not recording.background:
                 recording.fix_counts(*go.lockstep_counts)
-            recording.begin(go.start_ns)
-        for runner in self._runners:
-            runner.start(go.start_ns)
-        for runner in self._runners:
-            runner.wait(background=False)
-        self._last_go_s = max(0, time.monotonic_ns() - go.start_ns) / 1e9
+            recording.begin(start_ns)
+        for loop in self._loops:
+            loop.start(start_ns)
+        for loop in self._loops:
+            loop.wait(background=False)
+        self._last_go_s = max(0, time.monotonic_ns() - start_ns) / 1e9
         return self._timings(background=False)
 
     def abandon(self) -> None:
@@ -96,8 +112,8 @@ class Execution:
     def stop(self, turns: int = 0) -> dict[int, Timing]:
         for _, recording in self._recordings:
             recording.stop(turns)
-        for runner in self._runners:
-            runner.wait(background=True)
+        for loop in self._loops:
+            loop.wait(background=True)
         return self._timings(background=True)
 
     def reschedule(self, schedule: Schedule, verify: bool) -> dict[int, str]:

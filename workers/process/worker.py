@@ -21,6 +21,7 @@ from linkgauge.workers.protocol import messages as m
 from linkgauge.workers.protocol.messages import WorkError
 from linkgauge.workers.transports import discovery
 from linkgauge.workers.transports.base import TaskContext
+from linkgauge.workers.workloads import functions
 
 
 class Worker:
@@ -54,6 +55,9 @@ class Worker:
                 return m.Traced(discovery.trace_routes(targets), discovery.names_of(addresses))
             case (m.MakeIds() | m.Join() | m.Leave()) as change, None if self._backends:
                 return _change_communicators(change, self._backends)
+            case m.ForgetWorkloads(), None:
+                functions.forget()
+                return m.Done()
             case m.Prepare(task, outage_s, communicators), None if self._new_context:
                 self._execution = Execution(task, self._new_context(outage_s, communicators))
                 return m.Prepared(self._execution.offers())

@@ -254,6 +254,11 @@ class Leave:
 
 
 @record
+class ForgetWorkloads:
+    """Free the Python workloads that were kept. The reply is `Done`."""
+
+
+@record
 class Prepare:
     """Allocate the buffers, fill sources and poison destinations. The reply is `Prepared`."""
 

@@ -1,5 +1,6 @@
 """Defines a rank's task, the ops that it consists of, and the devices that they run on."""
 
+import json
 from dataclasses import dataclass
 from itertools import repeat
 from typing import ClassVar, Literal, get_args
@@ -17,10 +18,10 @@ Executor = Literal["kernel", "dma", "cpu"]
 Transport = Literal["nccl", "mpi", "tcp", "rdma"]
 Path = Literal["local", "peer", "host", "ipc", "shm", "staged", Transport]
 Mode = Literal["copy", "read", "write"]
-Dtype = Literal["fp64", "fp32", "tf32", "fp16", "bf16"]
+Dtype = Literal["fp64", "fp32", "tf32", "fp16", "bf16", "fp8"]
 
 TRANSPORTS: tuple[Transport, ...] = get_args(Transport)
-ELEMENT_BYTES: dict[Dtype, int] = {"fp64": 8, "fp32": 4, "tf32": 4, "fp16": 2, "bf16": 2}
+ELEMENT_BYTES: dict[Dtype, int] = {"fp64": 8, "fp32": 4, "tf32": 4, "fp16": 2, "bf16": 2, "fp8": 1}
 
 _UNTUNED, _UNSHARED, _PLAIN = Tuning(), Sharing(), Variant()
 
@@ -78,8 +79,6 @@ class Network:
     streams: int = 1
     nics: tuple[str, str] | None = None
     """The bytes must use these interfaces: the source's and then the destination's."""
-    paced_bytes_per_s: int | None = None
-    """Each TCP stream sends no faster than this, so that it fills no queue."""
     via: tuple[str, ...] | None = None
     """TCP's route is traced unless this is None. If it has addresses, then source ports are tried
     until the switches after the first answer from those. An empty one stands for any."""
@@ -154,6 +153,17 @@ class Transfer:
         """List the device and the size in bytes of each buffer that the op needs."""
         size_bytes = self.size_bytes + self.tuning.offset_bytes
         return tuple((end, size_bytes) for end in (*self.sources, *self.destinations))
+
+    @property
+    def only_holds(self) -> bool:
+        return self.tuning.rate == 0
+
+    @property
+    def paced_s(self) -> float:
+        """Moving the data once takes at least this long."""
+        if (rate := self.tuning.rate) is None:
+            return 0.0
+        return self.size_bytes / rate if rate else self.tuning.hold_s
 
     def between(
         self, src: Device, device: Device, dst: Device, network: Network | None = None
@@ -243,9 +253,37 @@ class _OnOneDevice:
         return (self.device,)
 
 
+class Compute(_OnOneDevice):
+    """A computation moves nothing between devices. It is what a contention study protects."""
+
+    __slots__ = ()
+    threads: int
+
+    @property
+    def executor(self) -> Executor:
+        return "kernel" if self.device.is_gpu else "cpu"
+
+    @property
+    def work(self) -> str:
+        """Say what is computed, in words that are equal for equal work."""
+        raise NotImplementedError
+
+    @property
+    def flop(self) -> int | None:
+        """Count the floating-point operations of an iteration, if they are known."""
+        return None
+
+    @property
+    def buffers(self) -> tuple[tuple[Device, int], ...]:
+        return ()
+
+    def __str__(self) -> str:
+        return f"{self.work} on {self.device}"
+
+
 @record
-class Gemm(_OnOneDevice):
-    """A GEMM computes C = A B, where A is m by k and B is k by n."""
+class Gemm(Compute):
+    """A GEMM computes C = A B, where A is m by k and B is k by n, for each of a batch."""
 
     name: ClassVar[str] = "gemm"
 
@@ -257,22 +295,87 @@ class Gemm(_OnOneDevice):
     threads: int = 1
     background: bool = False
     sharing: Sharing = _UNSHARED
+    batch: int = 1
 
     @property
-    def executor(self) -> Executor:
-        return "kernel" if self.device.is_gpu else "cpu"
+    def work(self) -> str:
+        count = f"{self.batch} x " if self.batch > 1 else ""
+        return f"{count}{self.dtype} GEMM {self.m}x{self.n}x{self.k}"
 
     @property
     def flop(self) -> int:
-        return 2 * self.m * self.n * self.k
+        return 2 * self.batch * self.m * self.n * self.k
+
+    @property
+    def product_dtype(self) -> Dtype:
+        return "bf16" if self.dtype == "fp8" else self.dtype
 
     @property
     def buffers(self) -> tuple[tuple[Device, int], ...]:
-        counts = (self.m * self.k, self.k * self.n, self.m * self.n)
-        return tuple((self.device, count * ELEMENT_BYTES[self.dtype]) for count in counts)
+        each, of_product = ELEMENT_BYTES[self.dtype], ELEMENT_BYTES[self.product_dtype]
+        sizes = (self.m * self.k * each, self.k * self.n * each, self.m * self.n * of_product)
+        return tuple((self.device, self.batch * size_bytes) for size_bytes in sizes)
 
-    def __str__(self) -> str:
-        return f"{self.dtype} GEMM {self.m}x{self.n}x{self.k} on {self.device}"
+
+@record
+class Attention(Compute):
+    """This is the forward pass of scaled dot-product attention."""
+
+    name: ClassVar[str] = "attention"
+
+    device: Device
+    batch: int
+    heads: int
+    sequence: int
+    head_size: int
+    dtype: Dtype
+    causal: bool
+    graph: bool = False
+    threads: int = 1
+    background: bool = False
+    sharing: Sharing = _UNSHARED
+
+    @property
+    def work(self) -> str:
+        shape = f"{self.batch}x{self.heads}x{self.sequence}x{self.head_size}"
+        return f"{self.dtype} {'causal ' * self.causal}attention {shape}"
+
+    @property
+    def flop(self) -> int:
+        """A causal mask halves the count, as is the custom."""
+        pairs = self.batch * self.heads * self.sequence**2
+        return (2 if self.causal else 4) * pairs * self.head_size
+
+    @property
+    def buffers(self) -> tuple[tuple[Device, int], ...]:
+        """There are three inputs and the output. NumPy also makes three matrices of scores."""
+        row_bytes = self.batch * self.heads * self.sequence * ELEMENT_BYTES[self.dtype]
+        widths = [self.head_size] * 4 + [self.sequence] * 3 * (not self.device.is_gpu)
+        return tuple((self.device, row_bytes * width) for width in widths)
+
+
+@record
+class Function(Compute):
+    """A user's Python function builds the work, and returns a function that does a step of it."""
+
+    name: ClassVar[str] = "workload"
+
+    device: Device
+    name_in_plan: str
+    """This is `FILE:FUNCTION` or `MODULE:FUNCTION`."""
+    folder: str
+    """The file or module is looked for from here."""
+    arguments: str
+    """This is a JSON object of its keyword arguments."""
+    graph: bool = False
+    threads: int = 1
+    background: bool = False
+    sharing: Sharing = _UNSHARED
+
+    @property
+    def work(self) -> str:
+        arguments = (f"{name}={value!r}" for name, value in json.loads(self.arguments).items())
+        return f"{self.name_in_plan}({', '.join(arguments)})"
 
 
 @record
@@ -345,7 +448,8 @@ class Collective(_OnOneDevice):
         return f"{self.kind} on {self.device}"
 
 
-Op = Transfer | Chase | Gemm | PingPong | Collective
+Workload = Gemm | Attention | Function
+Op = Transfer | Chase | PingPong | Collective | Workload
 
 
 @record
@@ -361,6 +465,10 @@ class Schedule:
     verify_each: bool = False
     one_by_one: bool = False
     """All ops start every iteration together, and the next waits until they have all ended."""
+    rounds: Literal["together", "in_turn"] | None = None
+    """Each rank runs one iteration of all its ops, then the next, and times these rounds."""
+    head_start_s: float = 0.0
+    """A rank with no background op starts this much later, when the others' queues have filled."""
 
 
 @record

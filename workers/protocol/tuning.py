@@ -39,6 +39,13 @@ class Sharing:
     """So many SMs are set apart. The op runs on those if the flag is true, or else on the rest."""
     is_late: bool = False
     """The op starts just after the others."""
+    carve_out: int = 0
+    """A workload's GEMMs are told to leave so many SMs alone, though nothing keeps them off any."""
+
+    @property
+    def spared_sms(self) -> int:
+        """Untold, a GEMM is cut for all SMs, and needs a second wave if it does not get them."""
+        return self.split[0] if self.split else self.carve_out
 
 
 @record
@@ -68,3 +75,7 @@ class Tuning:
     sub_iterations: int = 1
     """One timed iteration moves the data so many times."""
     kernel: KernelTuning = KernelTuning()
+    rate: float | None = None
+    """The transfer moves no more bytes than this in a second. At 0 it only holds its executor."""
+    hold_s: float = 1e-3
+    """At a rate of 0, it holds that for so long each time."""

@@ -68,6 +68,8 @@ class MappedTransfer(Part):
         return work.lane
 
     def verify(self) -> str | None:
+        if self._op.only_holds:
+            return None
         faults = [
             destination_fault(buffer, self._ends[position], self._content)
             for position, buffer in self._buffers.items()
@@ -95,6 +97,9 @@ class LocalWorkload(Part):
 
     def connect(self, offers: Mapping[int, Any]) -> Lane:
         return self._work.lane
+
+    def details(self) -> dict[str, Any] | None:
+        return self._work.details
 
     def verify(self) -> str | None:
         return self._work.verify()

@@ -24,7 +24,6 @@ _RETRY_S = 0.2
 _NO_ROUTE = (errno.EHOSTUNREACH, errno.ENETUNREACH, errno.ENETDOWN)
 """A link that has lost its carrier gives these errors at once, so the attempt is repeated."""
 _SO_MAX_PACING_RATE = 47
-_MAX_PACING_BYTES_PER_S = 2**32 - 2
 """Older kernels take 32 bits, of which the largest value means no limit."""
 _MAX_UNAUTHENTICATED = 64
 
@@ -147,8 +146,7 @@ def broken(error: OSError, peer: str, outage_s: float) -> OpFailure:
 
 
 def pace(connection: socket.socket, bytes_per_s: int) -> None:
-    limit = struct.pack("=I", min(bytes_per_s, _MAX_PACING_BYTES_PER_S))
-    connection.setsockopt(socket.SOL_SOCKET, _SO_MAX_PACING_RATE, limit)
+    connection.setsockopt(socket.SOL_SOCKET, _SO_MAX_PACING_RATE, struct.pack("=Q", bytes_per_s))
 
 
 def _limit_silence(connection: socket.socket, outage_s: float) -> None:

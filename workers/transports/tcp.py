@@ -146,8 +146,8 @@ class TcpPair(PairPart):
                 )
                 self._outgoing.append(own)
                 self._is_local |= own.getsockname()[0] == offer[0]
-                if bytes_per_s := self._op.network.paced_bytes_per_s:
-                    sockets.pace(own, bytes_per_s)
+                if isinstance(self._op, Transfer) and (rate := self._op.tuning.rate):
+                    sockets.pace(own, max(1, round(rate / len(self._spans))))
         except OpError as error:
             self._failure = error.failure
 

@@ -6,8 +6,12 @@ from typing import Any
 
 from linkgauge.workers.backends import Backends
 from linkgauge.workers.backends.base import Work
-from linkgauge.workers.protocol.ops import Gemm
-from linkgauge.workers.workloads import gemm
+from linkgauge.workers.protocol.ops import Attention, Function, Gemm
+from linkgauge.workers.workloads import functions, gemm
 
-WORKLOADS: dict[type, Callable[[Any, Backends, int, ExitStack], Work]] = {Gemm: gemm.prepare}
+WORKLOADS: dict[type, Callable[[Any, Backends, int, ExitStack], Work]] = {
+    Gemm: gemm.prepare,
+    Attention: functions.prepare,
+    Function: functions.prepare,
+}
 """Each class of op maps to the function that prepares it, given a seed for its data."""

@@ -12,7 +12,15 @@ from linkgauge.orchestrator.planner.steps import PlannedStep
 from linkgauge.orchestrator.store.columns import Columns
 from linkgauge.orchestrator.store.schema import USUAL_COLLECTIVE, WORK_COLUMNS
 from linkgauge.workers.protocol.collectives import REDUCING
-from linkgauge.workers.protocol.ops import Chase, Collective, Device, Gemm, Op, PingPong, Transfer
+from linkgauge.workers.protocol.ops import (
+    Chase,
+    Collective,
+    Device,
+    Op,
+    PingPong,
+    Transfer,
+    Workload,
+)
 
 DraftRow = dict[str, Any]
 """A draft row of `results/` is not stored yet, and may still be filled in."""
@@ -22,7 +30,7 @@ def describe_step(step: PlannedStep, cluster: Cluster) -> Columns:
     """Return a row for each measured op, by rising index. Those not skipped start as ok."""
 
     def describe(index: int, op: Op, **columns: object) -> DraftRow:
-        row: DraftRow = {"op_index": index, "role": _role(op, step.condition), **columns}
+        row: DraftRow = {"op_index": index, "role": _role(index, step), **columns}
         _add_work(row, op)
         _add_ends(row, op, cluster)
         if step.rails and row["src_host"] != row["dst_host"]:
@@ -55,6 +63,7 @@ def describe_step(step: PlannedStep, cluster: Cluster) -> Columns:
         pattern=step.test.pattern,
         condition=step.condition,
         repeat=step.study.repeat if step.study else None,
+        setting=step.study.setting if step.study else None,
         params=step.test.params_json,
         flags=(),
     )
@@ -90,12 +99,12 @@ def _asked_nics(op: Op) -> tuple[str, str] | None:
     return op.network.nics if isinstance(op, Transfer | PingPong) else None
 
 
-def _role(op: Op, condition: str | None) -> str:
-    if condition is None or condition in RETESTS:
-        return "retest" if condition else "main"
-    if condition in FOR_CABLES:
-        return "fabric"
-    return "workload" if isinstance(op, Gemm) else "traffic"
+def _role(index: int, step: PlannedStep) -> str:
+    if step.study:
+        return "workload" if index in step.study.workload else "traffic"
+    if step.condition is None or step.condition in RETESTS:
+        return "retest" if step.condition else "main"
+    return "fabric" if step.condition in FOR_CABLES else "traffic"
 
 
 def _add_work(row: DraftRow, op: Op) -> None:
@@ -103,12 +112,13 @@ def _add_work(row: DraftRow, op: Op) -> None:
     row["op"], row["executor"], row["description"] = op.name, op.executor, str(op)
     row["blocks"] = getattr(op, "blocks", None)
     row["threads"] = getattr(op, "threads", 1) if op.executor == "cpu" else None
-    if isinstance(op, Gemm):
-        row["work"] = f"{op.dtype} GEMM {op.m}x{op.n}x{op.k}"
+    if isinstance(op, Workload):
+        row["work"] = op.work
         return
     row["size_bytes"] = op.size_bytes
     if isinstance(op, Transfer):
         row["mode"], row["sub_iterations"] = op.mode, op.tuning.sub_iterations
+        row["paced_gb_per_s"] = None if op.tuning.rate is None else op.tuning.rate / 1e9
         if op.sources:
             row["src_memory"] = op.memories[0] if op.memories else "plain"
         if op.destinations:

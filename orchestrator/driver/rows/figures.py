@@ -16,12 +16,21 @@ from linkgauge.orchestrator.model.conditions import TRIALS
 from linkgauge.orchestrator.planner.steps import PlannedStep
 from linkgauge.orchestrator.results.iterations import STALL_S
 from linkgauge.orchestrator.store.columns import Columns
-from linkgauge.workers.protocol.ops import TRANSPORTS, Chase, Collective, Gemm, RoutedOp, Transfer
+from linkgauge.workers.protocol.ops import (
+    TRANSPORTS,
+    Chase,
+    Collective,
+    Compute,
+    RoutedOp,
+    Transfer,
+)
 
 _UNSTABLE_SPREAD = 0.10
 _MIN_OVERLAP_WITH_BACKGROUND = 0.9
 _MIN_SHARE_OF_POSSIBLE_OVERLAP = 0.75
 _MIN_LEAD_OF_LAUNCHES = 2
+_NOT_SIDE_BY_SIDE = {"chase", "pingpong", "collective"}
+"""It says nothing about these ops how far they ran at the same time as others."""
 
 Mask = NDArray[np.bool_]
 
@@ -40,6 +49,8 @@ class _Work(NamedTuple):
 
 def _work_of(routed: RoutedOp) -> _Work:
     op = routed.op
+    if isinstance(op, Transfer) and op.only_holds:
+        return _Work(op.tuning.sub_iterations)
     if isinstance(op, Transfer):
         units, ends = op.tuning.sub_iterations, len(op.sources) + len(op.destinations)
         return _Work(
@@ -47,8 +58,8 @@ def _work_of(routed: RoutedOp) -> _Work:
         )
     if isinstance(op, Collective):
         return _Work(1, op.size_bytes, bus_factor=op.bus_factor)
-    if isinstance(op, Gemm):
-        return _Work(1, flop=op.flop)
+    if isinstance(op, Compute):
+        return _Work(1, flop=op.flop or nan)
     return _Work(op.loads if isinstance(op, Chase) else 2)
 
 
@@ -72,8 +83,11 @@ def add_figures(
     _add_times(rows, iterations, ran)
     if step.condition in TRIALS:
         return iterations
-    _add_rates(rows, each, iterations, ran, outcome.paused_ns)
     bits = _add_states(rows, step, ran, states, cluster)
+    if step.schedule.rounds:
+        rows["span_seconds"] = ran.sums(ran.seconds) / ran.counts
+        return iterations
+    _add_rates(rows, each, iterations, ran, outcome.paused_ns)
     bits |= _are_unstable(ran) * BITS["unstable"] | _have_stalled(ran) * BITS["stalled"]
     bits |= _add_overlap(rows, step, ran, outcome) * BITS["not_overlapped"]
     if any(alike.example.path == "rdma" for alike in step.kinds):
@@ -81,8 +95,8 @@ def add_figures(
         bits |= (
             np.array([any(f.is_host_bound for f in own) for own in reports]) * BITS["host_bound"]
         )
-    if any(own.team and not own.team.launch.is_gated for own in (a.example for a in step.kinds)):
-        bits |= _wait_for_launches(iterations, outcome) * BITS["host_bound"]
+    if outcome.details:
+        bits |= _wait_for_launches(step, iterations, outcome) * BITS["host_bound"]
     if bits.any():
         rows["flags"] = list(map(flag_names, bits.tolist()))
     if step.condition in ("isolated", "together"):
@@ -102,11 +116,16 @@ def _take_chosen_units(rows: Columns, work: _Work, outcome: Outcome) -> None:
                 rows.update(place, sub_iterations=units)
 
 
-def _wait_for_launches(ops: PackedIntervals, outcome: Outcome) -> Mask:
-    """Without a gate, any rank that is slow to make its calls holds up the GPUs of all."""
-    reports = (own for by_rank in outcome.details.values() for own in by_rank.values())
-    launch_s = max((own.get("launch_s", 0.0) for own in reports), default=0.0)
-    return np.less(ops.medians_s, _MIN_LEAD_OF_LAUNCHES * launch_s)
+def _wait_for_launches(step: PlannedStep, ops: PackedIntervals, outcome: Outcome) -> Mask:
+    """Without a gate, a GPU may wait for its launches, and over NCCL for those of any rank."""
+    launches_s = {
+        index: max(own.get("launch_s", 0.0) for own in by_rank.values())
+        for index, by_rank in outcome.details.items()
+    }
+    if in_teams := [i for alike in step.kinds if alike.example.team for i in alike.indices]:
+        launches_s |= dict.fromkeys(in_teams, max(launches_s.get(i, 0.0) for i in in_teams))
+    least_s = [_MIN_LEAD_OF_LAUNCHES * launches_s.get(index, 0.0) for index in ops.indices]
+    return np.less(ops.medians_s, least_s)
 
 
 def _ops(step: PlannedStep, indices: Sequence[int]) -> list[RoutedOp]:
@@ -129,12 +148,16 @@ def _by_host(
 def _within_background(
     step: PlannedStep, ops: Sequence[RoutedOp], outcome: Outcome, cluster: Cluster
 ) -> dict[int, Intervals]:
-    """Drop the iterations that began before, or ended after, a background op of their hosts."""
+    """Drop the iterations that began before, or ended after, a background op of their hosts.
+
+    An op whose hosts have none goes by those of all hosts.
+    """
     by_host = _by_host([routed for routed in step.ops if routed.op.background], outcome, cluster)
+    everywhere = [ran for own in by_host.values() for ran in own]
     kept = {}
     for routed in ops:
         hosts = set(map(cluster.host, routed.op.devices))
-        background = [ran for host in hosts for ran in by_host.get(host, ())]
+        background = [ran for host in hosts for ran in by_host.get(host, ())] or everywhere
         kept[routed.index] = overlap.inside(outcome.intervals[routed.index], background)
     return kept
 
@@ -201,7 +224,7 @@ def _have_stalled(ops: PackedIntervals) -> Mask:
 
 def _add_overlap(rows: Columns, step: PlannedStep, ran: PackedIntervals, outcome: Outcome) -> Mask:
     """Add how far the ops ran together, and return those for which that was not far enough."""
-    can_overlap = len(rows) > 1 and set(rows.values("op")) <= {"transfer", "gemm"}
+    can_overlap = len(rows) > 1 and not set(rows.values("op")) & _NOT_SIDE_BY_SIDE
     if step.has_background:
         indices = [routed.index for routed in step.ops if routed.op.background]
         never = Intervals(np.empty(0, np.int64), np.empty(0))

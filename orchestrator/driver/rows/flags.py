@@ -14,8 +14,8 @@ from linkgauge.workers.protocol.ops import (
     TRANSPORTS,
     Chase,
     Collective,
+    Compute,
     Device,
-    Gemm,
     RoutedOp,
     Transfer,
 )
@@ -74,7 +74,7 @@ class StepFlags:
         cores_of = {}
         for routed in self._step.ops:
             op, is_mapped = routed.op, routed.path not in TRANSPORTS
-            if is_mapped and isinstance(op, Transfer | Gemm) and op.executor == "cpu":
+            if is_mapped and isinstance(op, Transfer | Compute) and op.executor == "cpu":
                 rank = self._cluster.ranks[op.device.rank]
                 cores = frozenset(rank.numa_nodes[op.device.index].cpus or rank.inventory.cpus)
                 demand.setdefault(rank.host, Counter())[cores] += op.threads
@@ -87,6 +87,8 @@ class StepFlags:
 
     def _is_cached(self, routed: RoutedOp) -> bool:
         op = routed.op
+        if isinstance(op, Transfer) and op.only_holds:
+            return False
         if isinstance(op, Collective):
             return routed.rendezvous_id in self._cached_teams
         if isinstance(op, Transfer) and routed.path == "nccl":

@@ -8,7 +8,7 @@ from linkgauge.orchestrator.model.cluster import Cluster
 from linkgauge.orchestrator.planner.steps import PlannedStep
 from linkgauge.orchestrator.store.columns import Columns
 from linkgauge.workers.protocol.networks import WITHOUT_NICS, outermost
-from linkgauge.workers.protocol.ops import Collective, RoutedOp
+from linkgauge.workers.protocol.ops import TRANSPORTS, Collective, RoutedOp
 
 _OF_A_CONNECTION = ("network", "gpudirect", "mtu", "gid_index", "gid_type", "queue_pairs")
 
@@ -42,9 +42,10 @@ def add_networks(
     collectives: dict[int, list[int]] = {}
     for routed in step.ops:
         if routed.index in places and routed.index in outcome.details:
-            joined = _of_rdma if routed.path == "rdma" else _of_nccl
-            rows.update(places[routed.index], **joined(*_ends(routed, outcome)))
-            if routed.path == "nccl":
+            if routed.path in TRANSPORTS:
+                joined = _of_rdma if routed.path == "rdma" else _of_nccl
+                rows.update(places[routed.index], **joined(*_ends(routed, outcome)))
+            if routed.path != "rdma":
                 reports = outcome.details[routed.index].values()
                 rows.update(places[routed.index], graph=any(own.get("graph") for own in reports))
             if isinstance(routed.op, Collective):

@@ -1,13 +1,15 @@
 """Work out what the steps of one contention study say together, by docs/contention.md."""
 
-import math
 import statistics
 from collections import Counter
 from collections.abc import Sequence
 
+from linkgauge.orchestrator.driver.rows.causes import add_causes
 from linkgauge.orchestrator.driver.rows.description import DraftRow
 from linkgauge.orchestrator.model.cluster import Cluster
 from linkgauge.orchestrator.planner.steps import PlannedStep
+from linkgauge.orchestrator.results.intervals import geometric_mean
+from linkgauge.orchestrator.results.studies import has_mean_power
 from linkgauge.workers.protocol.ops import Device, Transfer
 
 _MAX_SHARES_WHEN_TAKING_TURNS = 1.1
@@ -15,10 +17,7 @@ _MAX_SHARES_WHEN_TAKING_TURNS = 1.1
 
 _MIN_SHARE_OF_IDEAL_SPAN = 0.97
 _MIN_IDEAL_SPEEDUP = 1.02
-
-# This is Student's t for a two-sided 95% interval. A missing degree of freedom takes the larger t.
-_T = {1: 12.706, 2: 4.303, 3: 3.182, 4: 2.776, 5: 2.571, 6: 2.447, 7: 2.365, 8: 2.306, 9: 2.262}
-_T |= {10: 2.228, 12: 2.179, 15: 2.131, 20: 2.086, 30: 2.042, 60: 2.0, 120: 1.98}
+_LAUNCHES = ("isolated", "together")
 
 
 def conclude(steps: Sequence[tuple[PlannedStep, Sequence[DraftRow]]], cluster: Cluster) -> None:
@@ -38,27 +37,23 @@ def conclude(steps: Sequence[tuple[PlannedStep, Sequence[DraftRow]]], cluster: C
                 )
             elif baseline and baseline["mean_seconds"] and row["mean_seconds"]:
                 row["slowdown"] = row["mean_seconds"] / baseline["mean_seconds"]
+                row["p99_slowdown"] = row["p99_seconds"] / baseline["p99_seconds"]
                 by_op.setdefault(_op(row), []).append(row)
             else:
                 row["reason"] = "no slowdown, because it was not measured alone"
     _drop_turn_taking(by_op, _filled_gpus(steps, cluster))
     for rows in by_op.values():
-        figures = interval([row["slowdown"] for row in rows])
+        figures = geometric_mean([row["slowdown"] for row in rows])
         for row in rows:
             row["mean_slowdown"], row["slowdown_low"], row["slowdown_high"] = figures
-    if all(row["status"] == "ok" for _, rows in steps[-3:] for row in rows):
+    launched = (rows for step, rows in steps if step.condition in _LAUNCHES)
+    if all(row["status"] == "ok" for rows in launched for row in rows):
         _add_speedups(good)
-
-
-def interval(ratios: Sequence[float]) -> tuple[float, float | None, float | None]:
-    """Return the geometric mean of the ratios, and the ends of its 95% confidence interval."""
-    logs = [math.log(ratio) for ratio in ratios]
-    mean = statistics.fmean(logs)
-    if len(logs) < 2:
-        return math.exp(mean), None, None
-    t = _T[max(freedom for freedom in _T if freedom < len(logs))]
-    half = t * statistics.stdev(logs) / math.sqrt(len(logs))
-    return math.exp(mean), math.exp(mean - half), math.exp(mean + half)
+    add_causes(good)
+    for row in good:
+        is_steady = row["condition"] not in _LAUNCHES and has_mean_power([row])
+        if row["role"] == "workload" and row["power_w"] and is_steady:
+            row["joules"] = row["power_w"] * row["mean_seconds"]
 
 
 def _op(row: DraftRow) -> tuple[bool, int]:
@@ -79,15 +74,15 @@ def _filled_gpus(steps: Sequence[tuple[PlannedStep, object]], cluster: Cluster) 
 
 
 def _drop_turn_taking(by_op: dict[tuple[bool, int], list[DraftRow]], filled: set[str]) -> None:
-    """Remove the slowdowns on a GPU where the traffic and the GEMM only took turns.
+    """Remove the slowdowns on a GPU where the traffic and the workload only took turns.
 
-    A kernel that fills the GPU waits for the GEMM's SMs within its own interval, so the times look
+    A kernel that fills the GPU waits for the other's SMs within its own interval, so the times look
     overlapped. Only the rates tell: the two get no more done than they would one after the other.
     """
     for gpu in filled:
         own = {op: rows for op, rows in by_op.items() if rows[0]["executor_device"] == gpu}
         shares = [
-            [1 / row["slowdown"] for (gemm, _), rows in own.items() if gemm == side for row in rows]
+            [1 / row["slowdown"] for op, rows in own.items() if op[0] == side for row in rows]
             for side in (True, False)
         ]
         if all(shares) and sum(map(statistics.fmean, shares)) > _MAX_SHARES_WHEN_TAKING_TURNS:
@@ -95,7 +90,7 @@ def _drop_turn_taking(by_op: dict[tuple[bool, int], list[DraftRow]], filled: set
         for op in own:
             for row in by_op.pop(op):
                 row["flags"].append("not_overlapped")
-                row["slowdown"] = row["overlap"] = None
+                row["slowdown"] = row["p99_slowdown"] = row["overlap"] = None
                 row["reason"] = "no slowdown, because the traffic fills the GPU and they took turns"
 
 
@@ -107,12 +102,12 @@ def _add_speedups(rows: Sequence[DraftRow]) -> None:
     }
     for row in rows:
         host = row["src_host"]
-        gemm_s, traffic_s = isolated.get(("workload", host)), isolated.get(("traffic", host))
-        if row["condition"] == "together" and gemm_s and traffic_s and row["span_seconds"]:
-            if row["span_seconds"] < _MIN_SHARE_OF_IDEAL_SPAN * max(gemm_s, traffic_s):
+        work_s, traffic_s = isolated.get(("workload", host)), isolated.get(("traffic", host))
+        if row["condition"] == "together" and work_s and traffic_s and row["span_seconds"]:
+            if row["span_seconds"] < _MIN_SHARE_OF_IDEAL_SPAN * max(work_s, traffic_s):
                 row["reason"] = "no speed-up, because both took less than one of them did alone"
                 continue
-            row["speedup"] = (gemm_s + traffic_s) / row["span_seconds"]
-            row["ideal_speedup"] = (gemm_s + traffic_s) / max(gemm_s, traffic_s)
+            row["speedup"] = (work_s + traffic_s) / row["span_seconds"]
+            row["ideal_speedup"] = (work_s + traffic_s) / max(work_s, traffic_s)
             if row["ideal_speedup"] >= _MIN_IDEAL_SPEEDUP:  # Below that, it would be all noise.
                 row["ideal_fraction"] = (row["speedup"] - 1) / (row["ideal_speedup"] - 1)

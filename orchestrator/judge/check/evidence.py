@@ -42,11 +42,15 @@ COLUMNS = (
     *("src_host", "src_device", "src_devices", "dst_host", "dst_device", "dst_devices"),
     *("executor", "executor_device", "iterations", "seconds", "min_seconds", "p90_seconds"),
     *("gb_per_s", "tflop_per_s", "network", "gpudirect", "src_nics", "dst_nics"),
-    *("hops", "size_bytes", "sub_iterations", "start_ns", "end_ns", "team"),
+    *("hops", "size_bytes", "sub_iterations", "start_ns", "end_ns", "team", "paced_gb_per_s"),
 )
 """Evidence is made from these columns of `results/`, and from `test_index`."""
-IS_UNDISTURBED = pl.col("condition").is_null() | pl.col("condition").is_in(["alone", "retest"])
-"""Only under these conditions does a speed say something about the hardware."""
+IS_ALONE = pl.col("condition").is_null() | pl.col("condition").is_in(["alone", "retest"])
+_IS_SET_BY_HARDWARE = pl.col("paced_gb_per_s").is_null() & ~pl.col("op").is_in(
+    ["attention", "workload"]
+)
+IS_UNDISTURBED = IS_ALONE & _IS_SET_BY_HARDWARE
+"""Only then does a speed say something about the hardware, and not about a pace or Python code."""
 IS_LINK = IS_UNDISTURBED & (pl.col("op") != "collective")
 """A collective says nothing about one link, because every link takes part in its figures."""
 TWO_WAY_OPS = ("pingpong", "collective")

@@ -23,7 +23,7 @@ import polars as pl
 
 from linkgauge.orchestrator.judge.networks import with_domains
 from linkgauge.orchestrator.judge.noise import SPREAD
-from linkgauge.orchestrator.model.conditions import FOR_CABLES
+from linkgauge.orchestrator.model.conditions import CONTROLS, FOR_CABLES, TUNING
 from linkgauge.orchestrator.results.metrics import VALUE
 from linkgauge.orchestrator.results.query import IS_RETEST, DeviceIndex, RecordedTest, Results
 from linkgauge.orchestrator.store.schema import Row
@@ -98,7 +98,7 @@ def settings_of(test: RecordedTest) -> str:
 def read_ops(results: Results, places: Places) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Return the planned ops, and apart from them the retests, which each run chooses itself.
 
-    Flows that only test cables and switches are in neither.
+    Flows that only test cables and switches are in neither, nor are the follow-ups of a study.
     """
     tests = pl.DataFrame(
         [
@@ -115,7 +115,9 @@ def read_ops(results: Results, places: Places) -> tuple[pl.DataFrame, pl.DataFra
     )
 
     def ops(rows: pl.LazyFrame) -> pl.LazyFrame:
-        rows = rows.filter(~pl.col("condition").is_in(FOR_CABLES).fill_null(False))
+        rows = rows.filter(
+            ~pl.col("condition").is_in([*FOR_CABLES, *CONTROLS, *TUNING]).fill_null(False)
+        )
         rows = rows.join(tests.lazy(), on="test_index", maintain_order="left")
         rows = _with_nic_names(with_domains(rows, devices), devices, places)
         return _with_company(_identities(rows, places))

@@ -12,7 +12,7 @@ from linkgauge.orchestrator.judge.findings import Judgement
 from linkgauge.orchestrator.model.units import counted, format_seconds
 from linkgauge.orchestrator.present.blocks import Table, Text, filled_table
 from linkgauge.orchestrator.present.charts import Chart
-from linkgauge.orchestrator.present.contention import choice_blocks, contention_charts, l2_blocks
+from linkgauge.orchestrator.present.contention import contention_charts, l2_blocks, study_blocks
 from linkgauge.orchestrator.present.counters import step_blocks
 from linkgauge.orchestrator.present.headline import headline
 from linkgauge.orchestrator.present.report.circumstances import hardware, problems, provenance
@@ -161,7 +161,7 @@ class _TestViews:
     def contention(self) -> Iterator[Item]:
         settings = [setting for own in self._settings.values() for setting in own]
         yield from contention_charts(settings)
-        yield from choice_blocks(settings)
+        yield from study_blocks(settings)
         if self._studies:
             yield Text("Each op, alone and beside the other", "heading")
         for test in self._studies[:_MAX_TESTS_IN_FULL]:

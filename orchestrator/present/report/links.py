@@ -14,7 +14,7 @@ from linkgauge.orchestrator.present.faults import SIDES, Fault, is_among
 from linkgauge.orchestrator.present.tables import HOST_LAYOUTS, Tables
 from linkgauge.orchestrator.present.tables.cells import at_fault, axis_of, name_of
 from linkgauge.orchestrator.present.tables.rails import MEANING, is_faulty
-from linkgauge.orchestrator.results.metrics import VALUE
+from linkgauge.orchestrator.results.metrics import COMPUTATIONS, VALUE
 from linkgauge.orchestrator.results.query import NAME_IN_HOST, RecordedTest, of_tests
 from linkgauge.orchestrator.results.racks import Rack, racks_of, with_racks
 from linkgauge.orchestrator.results.spreads import IS_MEASURED, Spread, longest_tails
@@ -40,7 +40,7 @@ def link_charts(tables: Tables, spread: Spread, heading: str) -> Iterator[charts
     results = tables.results
     test, op = results.tests[spread.test_index], spread.slowest["op"]
     # A sweep of one op may have thousands of points, none of which is worth a query.
-    if tables.statuses[test.index].total() > 1 and op not in ("collective", "gemm"):
+    if tables.statuses[test.index].total() > 1 and op not in ("collective", *COMPUTATIONS):
         yield from _LinkMaps(tables, spread, heading).every()
     if op == "pingpong":
         yield _tails(tables, test, spread)

@@ -20,7 +20,7 @@ from linkgauge.orchestrator.store.schema import Row
 MAX_LINES = 130
 CROSSED = "* crossed a faulty cable or switch."
 
-_LATENCY_UNITS = {"pingpong": ("us", 1e6), "chase": ("ns", 1e9)}
+_LATENCY_UNITS = {"pingpong": ("us", 1e6), "chase": ("ns", 1e9), "workload": ("ms", 1e3)}
 _MAX_RANGE = 1000
 """Rates that are further apart than this factor do not share a unit."""
 _QUANTITIES = {
@@ -28,6 +28,8 @@ _QUANTITIES = {
     "pingpong": "half a round trip",
     "chase": "one load",
     "gemm": "compute",
+    "attention": "compute",
+    "workload": "one step",
 }
 
 

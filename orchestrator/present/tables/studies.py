@@ -1,14 +1,14 @@
 """This table sets each op of a contention study beside the same op alone."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from linkgauge.orchestrator.model.grouping import grouped
-from linkgauge.orchestrator.model.units import counted
+from linkgauge.orchestrator.model.units import counted, format_number, format_seconds
 from linkgauge.orchestrator.present.blocks import Block, Text, filled_table
 from linkgauge.orchestrator.present.tables.cells import name_of, split
 from linkgauge.orchestrator.results.metrics import metric_of
 from linkgauge.orchestrator.results.spreads import SLOWEST_SHOWN
-from linkgauge.orchestrator.results.studies import has_mean_power, mean_of, slowdown_of
+from linkgauge.orchestrator.results.studies import LATENCY_OPS, has_mean_power, mean_of, slowdown_of
 from linkgauge.orchestrator.store.schema import Row
 
 _MAX_LINES = 40
@@ -32,9 +32,15 @@ def conditions(rows: Sequence[Row]) -> Iterator[Block]:
             "alone": _rate(alone),
             "concurrent": _rate(beside),
             "slowdown (95%)" if has_interval else "slowdown": str(slowdown or "-"),
+            "p99": _change(alone, beside, "p99_seconds", format_seconds)
+            if alone[0]["op"] in LATENCY_OPS
+            else "-",
             "overlap": "-" if (share := mean_of(beside, "overlap")) is None else f"{share:.0%}",
-            "SM MHz": _change(alone, beside, "sm_clock_hz", 1e6),
-            "W": _change(alone, beside, "power_w", 1) if has_mean_power(alone + beside) else "-",
+            "SM MHz": _change(alone, beside, "sm_clock_hz", lambda hertz: f"{hertz / 1e6:.0f}"),
+            "W": _change(alone, beside, "power_w", "{:.0f}".format)
+            if has_mean_power(alone + beside)
+            else "-",
+            "J": _change(alone, beside, "joules", format_number),
         }
         for slowdown, alone, beside in entries
     )
@@ -43,12 +49,16 @@ def conditions(rows: Sequence[Row]) -> Iterator[Block]:
 def _rate(rows: Sequence[Row]) -> str:
     """Return the op's metric from its mean times, from which the slowdown comes too."""
     if not (good := [row for row in rows if row["mean_seconds"] and row["value"]]):
-        return str(rows[0]["status"])
+        return "holds" if mean_of(rows, "mean_seconds") else str(rows[0]["status"])
     metric, first = metric_of(good[0]["op"]), good[0]
     seconds = mean_of(good, "mean_seconds") or first["seconds"]
+    if (first["op"], first["role"]) == ("collective", "workload"):
+        return format_seconds(seconds)
     return metric.format(metric.speed(first["speed"] * first["seconds"] / seconds))
 
 
-def _change(alone: Sequence[Row], beside: Sequence[Row], column: str, unit: float) -> str:
+def _change(
+    alone: Sequence[Row], beside: Sequence[Row], column: str, text: Callable[[float], str]
+) -> str:
     before, after = mean_of(alone, column), mean_of(beside, column)
-    return f"{before / unit:.0f} > {after / unit:.0f}" if before and after else "-"
+    return f"{text(before)} > {text(after)}" if before and after else "-"

@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from linkgauge.orchestrator.model.conditions import CONTROLS, TUNING
 from linkgauge.orchestrator.model.grouping import grouped
 from linkgauge.orchestrator.results.counters import payload
 from linkgauge.orchestrator.results.counters.errors import NewErrors, errors_of
@@ -22,6 +23,8 @@ from linkgauge.orchestrator.store.schema import Row
 from linkgauge.workers.counters import SOURCES
 from linkgauge.workers.protocol.inventory import HOST
 
+_WITH_MORE_BYTES = ("concurrent", *CONTROLS, *TUNING)
+"""Under these conditions, the rows of a step do not tell all that it moved."""
 _BYTES = {
     "PCIe": {"tx": "pcie_tx_bytes", "rx": "pcie_rx_bytes"},
     "NVLink": {"tx": "nvlink_tx_bytes", "rx": "nvlink_rx_bytes"},
@@ -139,7 +142,8 @@ class CounterSummary:
             return StepCounters(rows, (), (), errors)
         window = min(row["start_ns"] for row in good), max(row["end_ns"] for row in good)
         is_all_recorded = all(
-            row["status"] in ("ok", "skipped") and row["condition"] != "concurrent" for row in rows
+            row["status"] in ("ok", "skipped") and row["condition"] not in _WITH_MORE_BYTES
+            for row in rows
         )
         links = (
             self._link(port, load if is_all_recorded else [None], window)

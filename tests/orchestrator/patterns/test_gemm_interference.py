@@ -9,8 +9,9 @@ import pytest
 
 from linkgauge.orchestrator.driver.rows.builder import build_rows
 from linkgauge.orchestrator.driver.rows.outcome import Intervals, Outcome
-from linkgauge.orchestrator.driver.rows.study import conclude, interval
+from linkgauge.orchestrator.driver.rows.study import conclude
 from linkgauge.orchestrator.model.roster import assign
+from linkgauge.orchestrator.results.intervals import geometric_mean
 from linkgauge.workers.lanes.base import LockstepBackground
 from linkgauge.workers.protocol.ops import Gemm, Schedule
 from linkgauge.workers.protocol.tuning import Sharing
@@ -56,7 +57,7 @@ def test_only_ops_that_run_beside_others_share_the_gpu():
 @pytest.mark.parametrize(
     ("keys", "architecture", "reason"),
     [
-        ("traffic_sms: 132", "sm_90", "leaves the GEMM none"),
+        ("traffic_sms: 132", "sm_90", "leaves the workload none"),
         ("traffic_sms: 8, priority: traffic", "gfx90a", "both a priority and a CU mask"),
     ],
 )
@@ -118,7 +119,7 @@ def test_slowdowns_and_speed_ups_follow_their_formulas():
 
 
 def test_one_repeat_has_no_interval():
-    assert interval([1.5]) == (pytest.approx(1.5), None, None)
+    assert geometric_mean([1.5]) == (pytest.approx(1.5), None, None)
 
 
 def test_only_iterations_wholly_inside_the_overlap_count():

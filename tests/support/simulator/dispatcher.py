@@ -15,6 +15,7 @@ import numpy as np
 from linkgauge.orchestrator.model.grouping import grouped
 from linkgauge.workers.protocol import messages as m
 from linkgauge.workers.protocol.ops import MAX_ITERATIONS, Network, RoutedOp, Transfer, Verbs
+from linkgauge.workers.protocol.tuning import Tuning
 from linkgauge.workers.protocol.wire import decode, encode
 from tests.support.simulated import SimulatedDispatcher
 from tests.support.simulator.faults import CutPort, UnfitHost
@@ -150,7 +151,8 @@ class ClusterDispatcher(SimulatedDispatcher):
         if path == "rdma":  # Each queue pair has a hash of its own, as a stream has.
             count, flow = Verbs(*network.verbs["!"][1:]).queue_pairs, (src, src_rail, dst, dst_rail)
             return _Copy(rank, flow, count, size_bytes, is_bound=True, is_rdma=True)
-        of_tcp = (bool(names), network.paced_bytes_per_s, network.via) if path == "tcp" else ()
+        rate = Tuning(*op[_TUNING]["!"][1:]).rate if len(op) > _TUNING else None
+        of_tcp = (bool(names), rate, network.via) if path == "tcp" else ()
         return _Copy(rank, (src, src_rail, dst, dst_rail), network.streams, size_bytes, *of_tcp)
 
     def _go(self, starts_ns):
@@ -280,7 +282,7 @@ def _places(cls, *names):
 
 _OF_ROUTED = itemgetter(*_places(RoutedOp, "index", "op", "path"))
 _OF_TRANSFER = itemgetter(*_places(Transfer, "sources", "device", "destinations", "size_bytes"))
-(_NETWORK,) = _places(Transfer, "network")
+_NETWORK, _TUNING = _places(Transfer, "network", "tuning")
 _FIXED = {
     "Connect": encode(m.Done()),
     "WarmUp": encode(m.Ready(0.0, 0.0)),

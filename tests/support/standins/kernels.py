@@ -19,7 +19,7 @@ from tests.support.standins.host import IS_AMD, PRELOAD
 
 TICKS_PER_NS = 0.1 if IS_AMD else 1
 _CONTENT_BYTES = 4 * 85
-_JOB = struct.Struct("16Q 16Q 2Q 6I")
+_JOB = struct.Struct("16Q 16Q 2Q 5I f")
 _UNTIMED_NS = 0
 _SHORT_BLOCK_THREADS = 256
 _LOAD_NS = {"local": 280, "peer": 800, "host": 1200}
@@ -119,9 +119,12 @@ def chase(launch, *parameters):
 
 
 def _run_job(launch, packed):
-    *ends, size_bytes, checksums, head_bytes, fill_word, blocks, repeats, form, _ = packed
+    *ends, size_bytes, checksums, head_bytes, fill_word, blocks, repeats, form, ticks = packed
     gpu, form = launch.stream.gpu, form if launch.defined("SINGLE_STREAM") == "1" else 0
     shape = re.search(rf"FORM\({form},(\d+),(\d+),\d+,(\d)\)", launch.defined("FORMS"))
+    paced_ns = repeats * ticks / TICKS_PER_NS if launch.defined("PACED") == "1" else 0
+    if not size_bytes:
+        return paced_ns
     reads, writes = ends[: int(shape[1])], ends[16 : 16 + int(shape[2])]
     is_aligned = head_bytes == size_bytes or not any((a + head_bytes) % 16 for a in reads + writes)
     require(is_aligned, Error.IllegalAddress, "a vector access is misaligned")
@@ -144,7 +147,7 @@ def _run_job(launch, packed):
     # A small copy stands for a large one, which has more short blocks than the GPU has SMs.
     is_short = launch.threads == _SHORT_BLOCK_THREADS
     sms = launch.stream.sms if is_short else min(blocks, launch.stream.sms)
-    return moved / min(*rates, sms * device.BLOCK_RATE)
+    return max(paced_ns, moved / min(*rates, sms * device.BLOCK_RATE))
 
 
 def transfer(launch, *parameters):

@@ -66,6 +66,12 @@ SHAPES |= {
     ).options
     for tuning in (Tuning(), Tuning(kernel=KernelTuning(single_stream=True)))
 }
+SHAPES |= {
+    LaunchShape.of(
+        [Transfer((G0,), "kernel", G0, (G0,), GIB, n, tuning=Tuning(rate=1e9))], LIMITS
+    ).options
+    for n in (None, 16)
+}
 
 
 @pytest.mark.slow

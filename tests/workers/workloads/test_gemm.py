@@ -20,7 +20,7 @@ C0 = Device(0, "C", 0)
 @pytest.mark.parametrize("dtype", ["fp32", "fp64"])
 def test_a_gemm_has_random_inputs_and_is_checked(dtype):
     with ExitStack() as resources:
-        work = gemm.prepare(Gemm(C0, 30, 20, 500, dtype), Backends(0, ()), 1, resources)
+        work = gemm.prepare(Gemm(C0, 30, 20, 500, dtype, batch=2), Backends(0, ()), 1, resources)
         assert work.verify() is not None
         (call,) = work.lane.calls
         call()
@@ -31,20 +31,23 @@ def test_a_gemm_has_random_inputs_and_is_checked(dtype):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("dtype", ["fp64", "fp32", "tf32", "fp16", "bf16"])
-def test_a_gemm_on_a_gpu_is_checked_against_a_reference(monkeypatch, dtype):
+@pytest.mark.parametrize("batch", [1, 3])
+@pytest.mark.parametrize("dtype", ["fp64", "fp32", "tf32", "fp16", "bf16", "fp8"])
+def test_a_gemm_on_a_gpu_is_checked_against_a_reference(monkeypatch, dtype, batch):
     backends, made = Backends(0, [0]), []
     real = backends.gpu(0).allocate
     monkeypatch.setattr(
         backends.gpu(0), "allocate", lambda size: made.append(real(size)) or made[-1]
     )
     with ExitStack() as resources:
-        work = gemm.prepare(Gemm(G0, 300, 200, 1000, dtype), backends, 5, resources)
+        sides = (304, 208, 1008) if dtype == "fp8" else (300, 200, 1000)
+        work = gemm.prepare(Gemm(G0, *sides, dtype, batch=batch), backends, 5, resources)
         assert work.verify() is not None  # still poison
         run_once(work)
         assert work.verify() is None
         assert len(np.unique(download(made[0]).view(np.uint16))) > 1000
-        made[2].fill(Content((), fill_byte=0))
+        last_bytes = made[2].size_bytes // batch
+        made[2].view(made[2].size_bytes - last_bytes, last_bytes).fill(Content((), fill_byte=0))
         assert "is wrong" in work.verify()
 
 

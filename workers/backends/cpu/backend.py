@@ -16,6 +16,7 @@ from linkgauge.workers.host import numa
 from linkgauge.workers.host.gpu import hip
 from linkgauge.workers.host.threads import ThreadGroup
 from linkgauge.workers.kernels.content import Content, checksum
+from linkgauge.workers.lanes.pacing import PacedCall, piece_count, spin_until
 from linkgauge.workers.lanes.threads import ThreadLane
 from linkgauge.workers.protocol.inventory import NumaNode
 from linkgauge.workers.protocol.messages import WorkError
@@ -25,6 +26,7 @@ from linkgauge.workers.protocol.tuning import MemoryKind
 _CACHE_LINE_BYTES = 64
 _SUM_CHUNK_BYTES = 1 << 20
 _UNREAD = 0x9E3779B1
+_PIECE_S = 1e-3
 
 _SHORT_BYTES = 16 << 10
 """A call this small keeps the GIL: getting it back takes longer than the copy itself."""
@@ -95,12 +97,13 @@ class CpuBackend:
         content: Content,
         resources: ExitStack,
     ) -> Work:
-        spans = split(op.size_bytes, op.threads)
+        pieces = piece_count(op, _PIECE_S)
+        spans = split(op.size_bytes, op.threads * pieces)
         sums = [_UNREAD] * len(spans)
         calls: list[Callable[[], object]] = []
-        for thread, span in enumerate(spans):
+        for number, span in enumerate(spans):
             if not destinations:
-                calls.append(partial(_read, _views(sources, span), sums, thread))
+                calls.append(partial(_read, _views(sources, span), sums, number))
             elif len(sources) > 1:
                 calls.append(partial(_sum, _views(sources, span), _views(destinations, span)))
             else:
@@ -112,7 +115,11 @@ class CpuBackend:
         def poison_sums() -> None:
             sums[:] = [_UNREAD] * len(sums)
 
-        if (repeats := op.tuning.sub_iterations) > 1:
+        repeats = op.tuning.sub_iterations
+        if op.paced_s:
+            shares = (calls[first : first + pieces] for first in range(0, len(calls), pieces))
+            calls = [PacedCall(op, share, spin_until) for share in shares]
+        elif repeats > 1:
             calls = [partial(_repeat, call, repeats) for call in calls]
         lane = ThreadLane(calls, self.cpus, is_short=op.size_bytes * repeats <= _SHORT_BYTES)
         return Work(lane) if destinations else Work(lane, verify_read, poison_sums)
@@ -151,8 +158,8 @@ def _repeat(call: Callable[[], object], times: int) -> None:
         call()
 
 
-def _read(inputs: Sequence[Bytes], sums: list[int], thread: int) -> None:
-    sums[thread] = sum(map(checksum, inputs))
+def _read(inputs: Sequence[Bytes], sums: list[int], number: int) -> None:
+    sums[number] = sum(map(checksum, inputs))
 
 
 def _sum(inputs: Sequence[Bytes], outputs: Sequence[Bytes]) -> None:

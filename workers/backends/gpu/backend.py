@@ -12,17 +12,21 @@ import numpy as np
 from cupy.cuda import runtime
 
 from linkgauge.workers.backends.base import Buffer, Work
+from linkgauge.workers.backends.cpu.backend import split
 from linkgauge.workers.backends.gpu.memory import GpuBuffer
 from linkgauge.workers.backends.gpu.transfer import KernelJob, SingleStream, own_stream
 from linkgauge.workers.backends.pool import BufferPool
 from linkgauge.workers.host.gpu.context import GpuContext
 from linkgauge.workers.kernels.content import Content
+from linkgauge.workers.lanes.base import sleep_until
+from linkgauge.workers.lanes.pacing import PacedCall, piece_count
 from linkgauge.workers.lanes.streams import StreamLane
 from linkgauge.workers.lanes.threads import ThreadLane
 from linkgauge.workers.protocol.ops import Chase, Transfer
 from linkgauge.workers.protocol.tuning import MemoryKind
 
 _GOLDEN_SECTION = 0.382
+_DMA_PIECE_S = 2.5e-4
 _MAX_POOLED_BUFFERS = 16
 _POOL_GRANULE_BYTES = 256 << 10
 """A pooled buffer is a multiple of this, so that the small sizes of a sweep share it."""
@@ -121,6 +125,8 @@ class GpuBackend:
         copy = partial(runtime.memcpyAsync, addresses[1], addresses[0])
         copy(1, runtime.memcpyDefault, stream.ptr)  # this loads what the driver needs for it
         stream.synchronize()
+        if op.paced_s:
+            return Work(self._paced_dma(op, addresses, stream))
         launch = partial(copy, op.size_bytes, runtime.memcpyDefault, stream.ptr)
         lane = StreamLane(self.gpu, stream, launch, op.tuning.sub_iterations)
         if "unpinned" not in op.memories:
@@ -133,3 +139,17 @@ class GpuBackend:
             stream.synchronize()
 
         return Work(ThreadLane([copy_and_wait], cpus=()))
+
+    def _paced_dma(self, op: Transfer, addresses: Sequence[int], stream: Any) -> ThreadLane:
+        """The host launches each piece when it is due. A kernel that waited would need an SM."""
+        source, destination = addresses
+        pieces = [
+            partial(
+                runtime.memcpyAsync,
+                *(destination + span.start, source + span.start, span.stop - span.start),
+                *(runtime.memcpyDefault, stream.ptr),
+            )
+            for span in split(op.size_bytes, piece_count(op, _DMA_PIECE_S))
+        ]
+        call = PacedCall(op, pieces, sleep_until, stream.synchronize)
+        return ThreadLane([call], cpus=(), select_device=self.gpu.use)

@@ -25,7 +25,8 @@ _JOB = np.dtype(
         ("sources", "u8", MAX_ENDS),
         ("destinations", "u8", MAX_ENDS),
         *((name, "u8") for name in ("size_bytes", "checksums")),
-        *((name, "u4") for name in ("head_bytes", "fill_word", "blocks", "repeats", "form", "_")),
+        *((name, "u4") for name in ("head_bytes", "fill_word", "blocks", "repeats", "form")),
+        ("paced_ticks", "f4"),
     ]
 )
 
@@ -54,9 +55,10 @@ class KernelJob:
         self.record = record = np.zeros(1, _JOB)
         record["sources"][0, : len(op.sources)] = addresses[: len(op.sources)]
         record["destinations"][0, : len(op.destinations)] = addresses[len(op.sources) :]
-        record["size_bytes"] = op.size_bytes
+        record["size_bytes"] = size_bytes = 0 if op.only_holds else op.size_bytes
+        record["paced_ticks"] = op.paced_s * gpu.clock_hz
         record["checksums"] = self._sums.address if self._sums else 0
-        record["head_bytes"] = min(op.size_bytes, -addresses[0] % 16)
+        record["head_bytes"] = min(size_bytes, -addresses[0] % 16)
         record["fill_word"] = content.fill_byte * 0x01010101
         record["blocks"], record["repeats"] = self.blocks, self.repeats
 

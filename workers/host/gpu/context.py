@@ -65,7 +65,7 @@ class GpuContext:
         self._peers = {ordinal}
         self._anchor = (runtime.eventCreate(), 0)
         self._anchor_lock = threading.Lock()
-        """The threads of a GEMM and of NCCL's traffic both move the anchor, and both read it."""
+        """The threads of a workload and of its traffic both move the anchor, and both read it."""
         self._clock_stream = cupy.cuda.Stream(non_blocking=True)
 
     @staticmethod
@@ -179,6 +179,21 @@ class GpuContext:
             return False
         runtime.eventSynchronize(event)  # this raises an error that the query only returns
         return True
+
+    def wait_for(self, event: int) -> None:
+        runtime.eventSynchronize(event)
+
+    def join(self, streams: Sequence[Any]) -> int:
+        """Make some streams of this GPU wait for each other, and return an event after them all."""
+        first, *others = streams
+        self.use()
+        for stream in others:
+            runtime.streamWaitEvent(first.ptr, event := self.record(stream))
+            self.recycle([event])
+        joined = self.record(first)
+        for stream in others:
+            runtime.streamWaitEvent(stream.ptr, joined)
+        return joined
 
     def recycle(self, events: Iterable[int]) -> None:
         self._events.extend(events)

@@ -12,7 +12,7 @@ Streams = Sequence[tuple[GpuContext, Any]]
 
 
 def captured(
-    streams: Streams, work: Callable[[], None], resources: ExitStack
+    streams: Streams, work: Callable[[], object], resources: ExitStack
 ) -> Callable[[], None]:
     """Return a call that replays `work`, which does not run now. `resources` gets the graphs.
 

@@ -16,19 +16,11 @@ from linkgauge.workers.host.gpu.discovery import loaded
 from linkgauge.workers.kernels import GEMM_ELEMENTS
 from linkgauge.workers.lanes.streams import StreamLane
 from linkgauge.workers.protocol.messages import WorkError
-from linkgauge.workers.protocol.ops import ELEMENT_BYTES, Dtype, Gemm
+from linkgauge.workers.protocol.ops import ELEMENT_BYTES, Gemm
+from linkgauge.workers.workloads.gemm import cublaslt
 from linkgauge.workers.workloads.gemm.hipblas import HipBlas
-from linkgauge.workers.workloads.gemm.tolerance import TOLERANCE, wrong_element
+from linkgauge.workers.workloads.tolerance import TOLERANCE, wrong_element
 
-# Each pair is a cudaDataType and a cublasComputeType_t. 16-bit types accumulate in fp32, as they
-# do in training.
-_CUBLAS_TYPES: dict[Dtype, tuple[int, int]] = {
-    "fp64": (1, 70),
-    "fp32": (0, 68),
-    "tf32": (0, 77),
-    "fp16": (2, 68),
-    "bf16": (14, 68),
-}
 _NOT_TRANSPOSED = 0
 _DEFAULT_ALGORITHM = -1
 
@@ -43,16 +35,26 @@ def prepare(op: Gemm, backend: GpuBackend, seed: int, resources: ExitStack) -> W
         gpu.run(randomise, np.uint64(matrix.address), np.uint64(count), np.uint32(matrix_seed))
 
     def verify() -> str | None:
-        wrong = gpu.reduce(
-            gpu.kernel("gemm.cu", "find_wrong", options),
-            *map(np.uint64, (a.address, b.address, c.address, op.m, op.n, op.k)),
-            np.float64(TOLERANCE[op.dtype]),
-            initial=NOT_FOUND,
-        )
-        return None if wrong == NOT_FOUND else wrong_element(op, wrong % op.m, wrong // op.m)
+        for matrix in range(op.batch):
+            own = (each.address + matrix * each.size_bytes // op.batch for each in (a, b, c))
+            wrong = gpu.reduce(
+                gpu.kernel("gemm.cu", "find_wrong", options),
+                *map(np.uint64, (*own, op.m, op.n, op.k)),
+                np.float64(TOLERANCE[op.dtype]),
+                initial=NOT_FOUND,
+            )
+            if wrong != NOT_FOUND:
+                return wrong_element(op, matrix, wrong % op.m, wrong // op.m)
+        return None
 
     stream = resources.enter_context(gpu.stream(op.sharing))
-    launch = _blas(backend).product(op, a.address, b.address, c.address, stream.ptr)
+    blas, addresses = _blas(backend), [a.address, b.address, c.address]
+    if isinstance(blas, CuBlas) and (op.dtype == "fp8" or op.batch > 1):
+        space = resources.enter_context(closing(backend.allocate(cublaslt.WORKSPACE_BYTES)))
+        sms = blas.sms_for(op)
+        launch = cublaslt.product(op, addresses, space.address, sms, stream.ptr, resources)
+    else:
+        launch = blas.product(op, a.address, b.address, c.address, stream.ptr)
     # The library loads its kernel at the first call, which must not be behind a gate.
     gpu.use(stream)
     launch()
@@ -68,13 +70,15 @@ class CuBlas:
         self._sm_count = sm_count
         self._handle = int(cupy.cuda.cublas.create())
 
+    def sms_for(self, op: Gemm) -> int:
+        """Return the count of SMs to plan for, in which 0 stands for all."""
+        return op.sharing.spared_sms and self._sm_count - op.sharing.spared_sms
+
     def product(self, op: Gemm, a: int, b: int, c: int, stream: int) -> Callable[[], None]:
         """Return a call that queues C = A B. CuPy uses the current stream, so make it `stream`."""
-        data_type, compute_type = _CUBLAS_TYPES[op.dtype]
+        data_type, compute_type = cublaslt.CUBLAS_TYPES[op.dtype]
         scalars = np.array([1, 0], np.float64 if op.dtype == "fp64" else np.float32)
-        handle = self._handle
-        # Untold, cuBLAS cuts the work for all of the SMs, and needs a second wave for a few tiles.
-        sms = self._sm_count - op.sharing.split[0] if op.sharing.split else 0
+        handle, sms = self._handle, self.sms_for(op)
         if loaded("cublas").cublasSetSmCountTarget(ctypes.c_void_p(handle), sms):
             raise WorkError(f"cuBLAS cannot plan for {sms} SMs")
 

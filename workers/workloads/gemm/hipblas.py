@@ -2,7 +2,7 @@
 
 import ctypes
 from collections.abc import Callable
-from ctypes import byref, c_double, c_float, c_void_p
+from ctypes import byref, c_double, c_float, c_int64, c_void_p
 
 from linkgauge.workers.protocol.messages import WorkError
 from linkgauge.workers.protocol.ops import Gemm
@@ -29,15 +29,22 @@ class HipBlas:
             raise WorkError(f"hipBLAS has no {op.dtype} GEMM for {op.device}: use fp32 or bf16")
         data_type, compute_type = _TYPES[op.dtype]
         scalar = c_double if op.dtype == "fp64" else c_float
+        is_batch = op.batch > 1
+
+        def matrix(address: int, rows: int, columns: int) -> list[object]:
+            return [c_void_p(address), data_type, rows, *[c_int64(rows * columns)] * is_batch]
+
+        function = "hipblasGemmStridedBatchedEx" if is_batch else "hipblasGemmEx"
         arguments = (
             *(self._handle, _NOT_TRANSPOSED, _NOT_TRANSPOSED, op.m, op.n, op.k),
-            *(byref(scalar(1)), c_void_p(a), data_type, op.m, c_void_p(b), data_type, op.k),
-            *(byref(scalar(0)), c_void_p(c), data_type, op.m, compute_type, _DEFAULT_ALGORITHM),
+            *(byref(scalar(1)), *matrix(a, op.m, op.k), *matrix(b, op.k, op.n)),
+            *(byref(scalar(0)), *matrix(c, op.m, op.n), *[op.batch] * is_batch),
+            *(compute_type, _DEFAULT_ALGORITHM),
         )
 
         def launch() -> None:
             self._call("hipblasSetStream", self._handle, c_void_p(stream))
-            self._call("hipblasGemmEx", *arguments)
+            self._call(function, *arguments)
 
         return launch
 

@@ -6,7 +6,7 @@ import polars as pl
 
 from linkgauge.orchestrator.judge.check.evidence import (
     DEFICIT,
-    IS_UNDISTURBED,
+    IS_ALONE,
     gather,
     with_retests,
 )
@@ -60,7 +60,7 @@ def _evidence(
 ) -> dict[tuple[object, ...], pl.DataFrame]:
     """Return each test's evidence. An op's speed is that of its retest, if that is better."""
     # An op under interference is judged through its slowdown.
-    where = pl.col("condition") == "concurrent" if key == "max_slowdown" else IS_UNDISTURBED
+    where = pl.col("condition") == "concurrent" if key == "max_slowdown" else IS_ALONE
     where &= of_tests(tests) & (pl.col("role") != "workload" if is_for_traffic else True)
     traits, speed = [test.traits for test in results.tests], metrics.speed_by(_METRIC_OF_LIMIT[key])
     more = [crossings.has_crossed.alias("has_crossed")]

@@ -1,0 +1,1 @@
+"""A contention study measures what a workload and some traffic cost each other."""

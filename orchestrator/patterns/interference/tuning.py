@@ -1,0 +1,198 @@
+"""`tune` looks for the way of overlapping in which a workload and its traffic end soonest."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from linkgauge.orchestrator.model.cluster import Cluster
+from linkgauge.orchestrator.model.conditions import Condition
+from linkgauge.orchestrator.model.overlap import Mover, Overlap, Side
+from linkgauge.orchestrator.patterns.base import Measure, Row
+from linkgauge.orchestrator.patterns.interference.controls import PARTITION_GRANULE
+from linkgauge.orchestrator.patterns.interference.sides import Sides, marked, with_blocks
+from linkgauge.workers.protocol.ops import TRANSPORTS, Collective, Op, Schedule, Transfer
+from linkgauge.workers.protocol.tuning import KernelTuning
+
+_WIDTHS = (2, 4, 6, 8, 12, 16, 24, 32)
+"""The traffic is tried with so many blocks on a GPU. NCCL itself takes no more than 32."""
+_THREADS = (1, 2, 4, 8, 16)
+_PRIORITIES: tuple[Side | None, ...] = (None, "traffic", "workload")
+_USUAL_WIDTH = 16
+_HOPELESS = 1.1
+"""A setting that takes this much longer than the best is not looked into further."""
+_FINALISTS, _CONFIRMATIONS = 3, 3
+_TRIALS_OF_A_SEARCH, _SETTINGS_OF_THE_GRID = 13, 52
+
+
+def estimated_s(schedule: Schedule, tries_all: bool) -> float:
+    brief, full = (each.settle_s + each.duration_s for each in _schedules(schedule))
+    trials_s = _SETTINGS_OF_THE_GRID * full if tries_all else _TRIALS_OF_A_SEARCH * brief
+    return trials_s + (_FINALISTS + 1) * _CONFIRMATIONS * full
+
+
+def tune(
+    sides: Sides, cluster: Cluster, tries_all: bool, rows: Sequence[Row], measure: Measure
+) -> None:
+    """Try settings briefly, and then measure the best afresh, since some of them were lucky."""
+    alone = [row for row in rows if (row["condition"], row["status"]) == ("alone", "ok")]
+    if {row["role"] for row in alone} != {"workload", "traffic"} or not sides.workload.schedule:
+        return
+    space = Settings(sides, cluster, {r["op_index"]: r for r in alone if r["role"] == "traffic"})
+    brief, full = _schedules(sides.workload.schedule)
+
+    def time_s(setting: Overlap, condition: Condition, schedule: Schedule, repeat: int) -> float:
+        rounds = replace(schedule, rounds="in_turn" if setting.in_turn else "together")
+        step = space.applied(setting).together(condition, rounds)
+        found = measure(marked(step, repeat=repeat, setting=setting.to_json()))
+        return max(float(row["span_seconds"] or math.inf) for row in found)
+
+    times_s: dict[Overlap, float] = {}
+    for setting in space.all() if tries_all else _search(space, times_s):
+        if setting not in times_s:
+            times_s[setting] = time_s(setting, "tried", full if tries_all else brief, 0)
+    if finalists := _finalists(times_s):
+        for repeat in range(_CONFIRMATIONS):
+            for setting in [*finalists, space.in_turn][:: -1 if repeat % 2 else 1]:
+                time_s(setting, "confirmed", full, repeat)
+
+
+def _schedules(of_study: Schedule) -> tuple[Schedule, Schedule]:
+    """Return the schedules of a trial and of a confirmation. The GPU is already warm."""
+    full = replace(of_study, settle_s=of_study.settle_s / 4, verify_each=False, one_by_one=False)
+    return replace(full, duration_s=full.duration_s / 3), full
+
+
+def _search(space: "Settings", times_s: dict[Overlap, float]) -> Iterator[Overlap]:
+    """Change one thing at a time about the best settings so far. The caller fills in the times."""
+
+    def best(count: int = 1) -> list[Overlap]:
+        return _best((each for each in times_s if each.mover == space.mover), times_s, count)
+
+    start = min(space.widths, key=lambda width: abs((width or 0) - _USUAL_WIDTH))
+    yield space.plain(start)
+    for factor in (0.5, 2):
+        width = start
+        while (width := round((width or 0) * factor)) in space.widths:
+            yield (setting := space.plain(width))
+            if times_s[setting] > _HOPELESS * min(times_s.values()):
+                break
+    for setting in best(2):
+        yield from space.with_sms_spared(setting)
+    for setting in best():
+        yield from space.neighbours(setting)
+    for setting in best():
+        yield from space.with_priorities(setting)
+    yield from space.by_dma
+
+
+def _best(settings: Iterable[Overlap], times_s: dict[Overlap, float], count: int) -> list[Overlap]:
+    ranked = sorted(
+        (each for each in settings if times_s[each] < math.inf), key=times_s.__getitem__
+    )
+    return [each for each in ranked[:count] if times_s[each] <= _HOPELESS * times_s[ranked[0]]]
+
+
+def _finalists(times_s: dict[Overlap, float]) -> list[Overlap]:
+    """The best without DMA is always among them, since a collective library may have no DMA."""
+    by_sms = _best((each for each in times_s if each.mover != "dma"), times_s, 1)
+    return list(dict.fromkeys([*_best(times_s, times_s, _FINALISTS), *by_sms]))
+
+
+class Settings:
+    """These are the ways in which a study's traffic can be moved, and can share the GPUs."""
+
+    def __init__(self, sides: Sides, cluster: Cluster, rows: dict[int, Row]) -> None:
+        """`rows` has one of each op of the traffic that has run, by its index."""
+        self._sides = sides.with_traffic(lambda index, op: op if index in rows else None)
+        movers = [_mover(rows[index]) for index in sorted(rows)]
+        self.mover: Mover = min(movers, key=["nccl", "kernel", "cpu", "network"].index)
+        ops = self._sides.traffic.ops
+        self._chosen = {op for op, mover in zip(ops, movers, strict=True) if mover == self.mover}
+        self._shares_gpus = sides.workload.ops[0].device.is_gpu and {*movers} <= {"nccl", "kernel"}
+        self._is_amd = self._shares_gpus and cluster.gpu(sides.workload.ops[0].device).is_amd
+        self.widths = self._widths(cluster)
+        # Within one GPU, the driver's copy is a kernel of its own.
+        may_take_dma = self.mover == "kernel" and all(
+            isinstance(op, Transfer)
+            and len(op.sources) == len(op.destinations) == 1
+            and cluster.identity(op.src) != cluster.identity(op.dst)
+            for op in self._chosen
+        )
+        self.by_dma = [Overlap("dma")] * may_take_dma
+        widest = self.widths[-1] if self.mover == "cpu" else None
+        self.in_turn = Overlap(self.mover, widest, in_turn=True)
+
+    def _widths(self, cluster: Cluster) -> Sequence[int | None]:
+        if self.mover == "network":
+            return [None]
+        if self.mover == "cpu":
+            cores = min(len(cluster.ranks[op.device.rank].inventory.cpus) for op in self._chosen)
+            return [threads for threads in _THREADS if threads <= cores]
+        most = min(cluster.gpu(op.device).sm_count for op in self._chosen) // 2
+        least = max(Counter(op.device for op in self._chosen).values())
+        if self.mover == "nccl":  # It keeps only to a power of two in every kind of op.
+            return [width for width in _WIDTHS if width <= most and width.bit_count() == 1]
+        return [width for width in _WIDTHS if least <= width <= most] or [least]
+
+    def plain(self, width: int | None) -> Overlap:
+        return Overlap(self.mover, width)
+
+    def with_sms_spared(self, setting: Overlap) -> list[Overlap]:
+        """Return a plain setting with a carve-out, and with a partition, where it can have them."""
+        if not self._shares_gpus or not (width := setting.width):
+            return []
+        carved = [replace(setting, carve_out=width)] * (not self._is_amd)
+        return carved + [replace(setting, traffic_sms=width)] * (width % PARTITION_GRANULE == 0)
+
+    def with_priorities(self, setting: Overlap) -> list[Overlap]:
+        """Sides that have SMs of their own never compete for one."""
+        if not self._shares_gpus or setting.traffic_sms:
+            return [setting]
+        return [replace(setting, priority=side) for side in _PRIORITIES]
+
+    def neighbours(self, setting: Overlap) -> list[Overlap]:
+        """Return the settings that share the GPU in the same way, with the next widths."""
+        kind = bool(setting.carve_out), bool(setting.traffic_sms), setting.priority
+        alike = [
+            each
+            for each in self.all()
+            if (bool(each.carve_out), bool(each.traffic_sms), each.priority) == kind
+            and each.mover == setting.mover
+        ]
+        place = alike.index(setting)
+        return alike[max(0, place - 1) : place + 2]
+
+    def all(self) -> Iterator[Overlap]:
+        for plain in map(self.plain, self.widths):
+            for setting in (plain, *self.with_sms_spared(plain)):
+                yield from self.with_priorities(setting)
+        yield from self.by_dma
+
+    def applied(self, setting: Overlap) -> Sides:
+        def changed(op: Op) -> Op:
+            if isinstance(op, Transfer) and setting.mover == "cpu":
+                return replace(op, threads=setting.width or 1)
+            if isinstance(op, Transfer) and setting.mover == "dma":
+                tuning = replace(op.tuning, kernel=KernelTuning())
+                return replace(op, executor="dma", blocks=None, tuning=tuning)
+            if isinstance(op, Transfer) and setting.mover == "kernel":
+                return replace(op, executor="kernel", blocks=None)
+            if isinstance(op, Transfer | Collective) and setting.mover == "nccl":
+                return replace(op, blocks=setting.width)
+            return op
+
+        sides = self._sides.with_traffic(lambda _, op: changed(op) if op in self._chosen else op)
+        if setting.mover == "kernel" and setting.width:
+            chosen = set(map(changed, self._chosen))
+            ops = with_blocks(sides.traffic.ops, setting.width, chosen.__contains__)
+            sides = replace(sides, traffic=replace(sides.traffic, ops=ops))
+        sharing = (setting.priority, sides.first, setting.traffic_sms, setting.carve_out)
+        return Sides(sides.workload, sides.traffic, *sharing)
+
+
+def _mover(row: Row) -> Mover:
+    """A GPU's DMA counts as its kernel here, since one can be tried in place of the other."""
+    if row["path"] in TRANSPORTS or row["op"] != "transfer":
+        return "nccl" if row["path"] == "nccl" else "network"
+    return "cpu" if row["executor"] == "cpu" else "kernel"
