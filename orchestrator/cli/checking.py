@@ -39,13 +39,7 @@ def _parse_share(_: click.Context, __: click.Parameter, text: str | None) -> Fra
 @click.command()
 @options.run_argument()
 @options.topology
-@click.option(
-    "--baseline",
-    multiple=True,
-    type=click.Path(path_type=Path),
-    metavar="DIR",
-    help="Also hold each component to this earlier run, or folder of runs.",
-)
+@options.baseline
 @click.option("--drain", is_flag=True, help="Drain the bad hosts in Slurm.")
 @click.option("--dry-run", is_flag=True, help="Only say what --drain would do.")
 @click.option(

@@ -1,6 +1,7 @@
 """The commands that measure do their work here, once their arguments have been parsed."""
 
 import os
+import socket
 import threading
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, closing, nullcontext
@@ -11,13 +12,18 @@ from typing import Any
 import click
 from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
 
+from linkgauge.orchestrator.cli.deadline import Deadline
 from linkgauge.orchestrator.cli.options import Gpus, with_letter_u
 from linkgauge.orchestrator.cli.progress import ProgressView
 from linkgauge.orchestrator.dispatch import Dispatcher
 from linkgauge.orchestrator.dispatch.local import LocalDispatcher
 from linkgauge.orchestrator.driver import loop
 from linkgauge.orchestrator.fabric.files import parse_topology, read_topology, topology_text
+from linkgauge.orchestrator.judge.check.standing import standing_of
 from linkgauge.orchestrator.judge.check.verdict import check
+from linkgauge.orchestrator.judge.findings import Finding
+from linkgauge.orchestrator.judge.history.baseline import check_against_past
+from linkgauge.orchestrator.judge.history.runs import require_runs
 from linkgauge.orchestrator.judge.history.summary import keep_summary
 from linkgauge.orchestrator.model.errors import InputError, Stopped
 from linkgauge.orchestrator.model.text import plain
@@ -25,6 +31,7 @@ from linkgauge.orchestrator.plan.loader import load_plan
 from linkgauge.orchestrator.present.blocks import warning
 from linkgauge.orchestrator.present.summary import is_large, summary_blocks
 from linkgauge.orchestrator.present.terminal import console, print_blocks, say
+from linkgauge.orchestrator.present.verdict import standing_line, unchecked_line
 from linkgauge.orchestrator.results.query import open_results
 from linkgauge.orchestrator.store.names import MANIFEST
 from linkgauge.orchestrator.store.writer import check_free, default_directory
@@ -35,6 +42,7 @@ from linkgauge.slurm.time_limit import with_time_limit
 def run(
     dispatcher: Dispatcher,
     interrupt: threading.Event,
+    deadline: Deadline,
     source: str,
     gpus: Gpus,
     settings: tuple[str, ...],
@@ -44,24 +52,52 @@ def run(
     resume: bool,
     dead: Sequence[str],
     topology: Sequence[str],
+    baseline: Sequence[Path],
     **detail: bool,
 ) -> int:
     plan = load_plan(source, with_letter_u(settings, letter_u))
+    is_one_line = plan.run.output == "line"
+
+    def say_unchecked(stop: Stopped) -> None:
+        """This takes no lock, since the thread that holds one may be what hangs."""
+        subject = f"{plan.name}: {socket.gethostname()}"
+        text = unchecked_line(subject, str(stop)) if is_one_line else stop.as_printed
+        os.write(1 if is_one_line else 2, f"{plain(text)}\n".encode())
+
+    if plan.run.deadline:
+        deadline.start(plan.run.deadline, say_unchecked)
+    require_runs(baseline)
     directory = output or default_directory(plan.name)
     options = loop.Options(directory, ranks, gpus, resume, _hosts(dead), read_topology(topology))
     progress = ProgressView(console(stderr=True))
     try:
         with closing(progress):
             loop.run(plan, dispatcher, options, progress, interrupt)
-    except Stopped:
-        if progress.started and (directory / MANIFEST).exists():
-            print_blocks(summary_blocks(open_results(directory), None, **detail))
-        raise
+    except Stopped as stop:
+        has_run = progress.started and (directory / MANIFEST).exists()
+        if not is_one_line:
+            if has_run:
+                print_blocks(summary_blocks(open_results(directory), None, **detail))
+            raise
+        if not has_run:
+            say_unchecked(stop)
+            return stop.exit_code
     results = open_results(directory)
     verdict = check(results)
-    print_blocks(summary_blocks(results, verdict, **detail))
     if not is_large(results):  # That of a larger run waits until a history needs it.
         keep_summary(results, verdict)
+    if baseline:
+        try:
+            check_against_past(results, baseline, verdict)
+        except InputError as error:  # What the run has found by itself must still be told.
+            message = f"the baseline cannot be used: {error}"
+            verdict.findings.append(Finding(kind="damaged", message=message))
+    if is_one_line:
+        standing = standing_of(results, verdict)
+        line, deadline.exit_code = standing_line(results, verdict, standing), standing.exit_code
+        print_blocks([line])
+        return standing.exit_code
+    print_blocks(summary_blocks(results, verdict, **detail))
     return 0 if verdict.ok else 1
 
 

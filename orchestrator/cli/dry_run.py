@@ -66,7 +66,8 @@ def plan(
         cluster.switch_graph = _graph_of(fabric, nics)
     else:
         with closing(LocalDispatcher()) as dispatcher:
-            cluster = discover(Agents(dispatcher, threading.Event()), ranks, gpus)
+            agents = Agents(dispatcher, threading.Event())
+            cluster = discover(agents, ranks, gpus, loaded.run.leaves_busy_gpus)
     fitted, out = outline(loaded, cluster), console()
     cabling: dict[str, Any] = {"ok": True, "findings": [], "bad_hosts": [], "notes": []}
     of_cabling: list[Block] = []

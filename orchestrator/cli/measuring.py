@@ -6,7 +6,7 @@ Each imports the function that does its work only when it is called, and hands i
 import os
 import re
 import sys
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -39,21 +39,23 @@ class _TakesNegativeNumbers(click.Command):
 @click.option("--resume", is_flag=True, help="Run only the steps that the run in DIR lacks.")
 @click.option("--dead", multiple=True, metavar="HOSTS", help="Record these hosts as dead.")
 @options.topology
+@options.baseline
 @options.matrices
 @options.counters
 def run(dispatch: str, **given: Any) -> None:
     """Run PLAN: a YAML file, a TransferBench .cfg, or a built-in plan such as quick."""
+    from linkgauge.orchestrator.cli.deadline import Deadline
     from linkgauge.orchestrator.dispatch import dispatching
 
     if given["resume"] and given["output"] is None:
         raise click.UsageError("--resume needs the run's directory: give -o DIR.")
     interrupt = catch_signals()
-    with dispatching(dispatch) as dispatcher:
+    with closing(Deadline(interrupt)) as deadline, dispatching(dispatch) as dispatcher:
         if dispatcher is None:
             return
         from linkgauge.orchestrator.cli import commands
 
-        code = commands.run(dispatcher, interrupt, **given)
+        code = deadline.exit_code = commands.run(dispatcher, interrupt, deadline, **given)
     sys.exit(code)
 
 
@@ -213,7 +215,7 @@ def _parse_name(_: click.Context, __: click.Parameter, text: str | None) -> str 
     "--groups",
     multiple=True,
     metavar="pcie,net",
-    help="Groups of counters, or all. By default all but l2; linkgauge doctor lists them.",
+    help="Groups of counters, or all. By default all but ecc and l2; linkgauge doctor lists them.",
 )
 def sample(
     words: tuple[str, ...], output: Path | None, rate: str | None, groups: tuple[str, ...]

@@ -81,6 +81,13 @@ topology = click.option(
     metavar="FILE",
     help="Slurm's topology, a Graphviz cabling plan, or the output of ibnetdiscover or dump_fts.",
 )
+baseline = click.option(
+    "--baseline",
+    multiple=True,
+    type=click.Path(path_type=Path),
+    metavar="DIR",
+    help="Also hold each component to this earlier run, or folder of runs.",
+)
 as_json = click.option("--json", is_flag=True, help="Print JSON.")
 
 _DIRECTORY: dict[str, Any] = {

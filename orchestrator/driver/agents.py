@@ -12,7 +12,7 @@ from linkgauge.orchestrator.dispatch import Dispatcher
 from linkgauge.orchestrator.driver.liveness import Liveness
 from linkgauge.orchestrator.model.errors import Stopped
 from linkgauge.orchestrator.model.grouping import grouped
-from linkgauge.orchestrator.model.interrupts import INTERRUPTED
+from linkgauge.orchestrator.model.interrupts import cause_of
 from linkgauge.workers.host.identity import machine_id
 from linkgauge.workers.protocol.messages import ALIVE, AgentRequest, Cancel, Failure
 from linkgauge.workers.protocol.wire import GAP, decode_each, encode, encode_each, encode_fields
@@ -222,4 +222,4 @@ class Agents:
 
     def check_interrupt(self) -> None:
         if self._interrupt.is_set():
-            raise Stopped(INTERRUPTED)
+            raise Stopped(cause_of(self._interrupt))

@@ -89,7 +89,7 @@ def run(
             found, numbers = resuming.reassign_ranks(agents, cluster, ranks, earlier)
         else:
             check_free(options.directory)
-            found = discover_hosts(agents, ranks, options.gpus)
+            found = discover_hosts(agents, ranks, options.gpus, plan.run.leaves_busy_gpus)
             cluster = roster.assign([*found.inventories.values()], options.gpus, dispatcher.mpi)
             numbers = dict(enumerate(found.inventories))
         agents.renumber(numbers, {rank.index: rank.host for rank in cluster.ranks})

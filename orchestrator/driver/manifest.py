@@ -84,6 +84,7 @@ def describe_plan(plan: Plan) -> Manifest:
         "text": plan.text,
         "overrides": plan.overrides,
         "counters": plan.counters.model_dump(),
+        "run": plan.run.model_dump(),
         "tests": [
             {
                 "name": test.name,
@@ -130,6 +131,9 @@ def describe_run(outline: Outline, dispatcher: str, versions: Mapping[str, str])
                 "hostname": h.hostname or h.host,
                 "slurm_name": h.slurm_name,
                 "versions": h.versions,
+                "boot_id": h.boot_id,
+                "gpu_problem": h.gpu_problem,
+                "census": {gpu.uuid: gpu.why_untested for gpu in h.gpus} if h.visibility else None,
             }
             for h in hosts
         },

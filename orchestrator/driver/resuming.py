@@ -39,6 +39,12 @@ def check_resumable(earlier: StoredRun, dispatcher: str) -> None:
 def check_same_plan(earlier: StoredRun, plan: Plan) -> None:
     """Refuse a plan that differs from the run's once resolved, whatever its comments and units."""
     old, new = earlier.manifest["plan"], json.loads(json.dumps(describe_plan(plan)))
+    leaves_gpus = plan.run.leaves_busy_gpus or old.get("run", {}).get("busy_gpus") == "leave"
+    if leaves_gpus and (earlier.manifest["status"] != "complete" or earlier.damage):
+        raise InputError(
+            f"cannot resume {earlier.directory} with run.busy_gpus: leave, since other GPUs may be "
+            "in use by now. Start a new run."
+        )
     changes = list(_differences("counters", old["counters"], new["counters"]))
     for before, after in zip_longest(old["tests"], new["tests"]):
         test = before or after

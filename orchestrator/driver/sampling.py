@@ -32,6 +32,8 @@ class Samplers:
         self._period_ns = round(1e9 / counters.rate)
         self._windows: list[StepWindow] = []
         self._collected_ns = 0
+        self.lost: list[str] = []
+        """Each phrase tells of counters that ended before the run did."""
         self._ranks = sorted(cluster.first_ranks().values()) if counters.groups else []
         requests = {
             rank: m.StartSampling(counters.rate, counters.chosen_groups, _gpus(cluster, rank))
@@ -70,7 +72,7 @@ class Samplers:
         for rank, reply in replies.items():
             host, offset_ns = self._agents.hosts[rank], self._clock.rank_offsets_ns[rank]
             for source, problem in reply.problems.items():
-                self._warn(f"{host}: no more counters from {source}: {problem}.")
+                self._lose(f"{host}: no more counters from {source}: {problem}")
             for block in reply.blocks:
                 samples = HostSamples(host, block, offset_ns, windows)
                 if block.source != PROFILER:
@@ -79,13 +81,17 @@ class Samplers:
                     found.append(samples.within(timed, _PROFILER_MARGIN_NS))
         return [samples for samples in found if samples.block.times_ns]
 
+    def _lose(self, phrase: str) -> None:
+        self.lost.append(phrase)
+        self._warn(f"{phrase}.")
+
     def _ask(self, requests: Mapping[int, object], timeout_s: float) -> dict[int, Any]:
         """Ask the samplers. One that fails costs its host's counters, and nothing else."""
         replies = self._agents.ask(requests, timeout_s)
         for rank, reply in list(replies.items()):
             if isinstance(reply, m.Failure):
                 if rank not in self._agents.lost:  # A lost agent gets its own warning.
-                    self._warn(f"{self._agents.hosts[rank]}: no more counters: {reply.cause}.")
+                    self._lose(f"{self._agents.hosts[rank]}: no more counters: {reply.cause}")
                 self._ranks.remove(rank)
                 del replies[rank]
         return replies

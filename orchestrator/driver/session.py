@@ -90,7 +90,7 @@ class Session:
                 self._run_step(step)
         self._add_samples(self._samplers.collect())
         self._replace_workers(())
-        self._writer.manifest["status"] = "complete"
+        self._writer.manifest |= {"status": "complete", "lost_counters": self._samplers.lost}
 
     def _stored(self) -> Results:
         self._writer.flush()

@@ -24,9 +24,11 @@ class Discovery:
     """This maps each host on which a rank's discovery failed to the cause."""
 
 
-def discover_hosts(agents: Agents, ranks: int | None, gpus: Sequence[int] | None) -> Discovery:
+def discover_hosts(
+    agents: Agents, ranks: int | None, gpus: Sequence[int] | None, leaves_busy_gpus: bool = False
+) -> Discovery:
     """Start the ranks and ask what they have. They look for GPUs unless `gpus` is empty."""
-    found, request = Discovery(), Discover(use_gpus=gpus is None or bool(gpus))
+    found, request = Discovery(), Discover(gpus is None or bool(gpus), leaves_busy_gpus)
     pongs: dict[int, Pong] = {}
 
     def ask(started: range) -> None:
@@ -68,9 +70,11 @@ def host_names(pongs: Mapping[int, Pong]) -> dict[int, str]:
     return {rank: str(machines[pong.host, pong.machine]) for rank, pong in pongs.items()}
 
 
-def discover(agents: Agents, ranks: int | None, gpus: Sequence[int] | None) -> Cluster:
+def discover(
+    agents: Agents, ranks: int | None, gpus: Sequence[int] | None, leaves_busy_gpus: bool = False
+) -> Cluster:
     """Return the cluster that a run would have, without starting a run."""
-    found = discover_hosts(agents, ranks, gpus)
+    found = discover_hosts(agents, ranks, gpus, leaves_busy_gpus)
     return assign(list(found.inventories.values()), gpus, agents.dispatcher.mpi)
 
 
@@ -91,5 +95,5 @@ def worker_setups(
         # In a resumed run, a GPU may have another ordinal than it had at first.
         by_uuid = {gpu.uuid: gpu.ordinal for gpu in inventory.gpus}
         ordinals = tuple(g.ordinal if g in inventory.gpus else by_uuid[g.uuid] for g in rank.gpus)
-        setups[index] = Setup(index, ordinals, shares_gpu, secret, mpi_ranks)
+        setups[index] = Setup(index, ordinals, shares_gpu, secret, mpi_ranks, inventory.visibility)
     return setups

@@ -15,7 +15,7 @@ from linkgauge.orchestrator.results.query import DeviceIndex
 Symptom = Literal[
     "slow", "degrading", "down", "loss", "errors", "stalls", "below_rating", "miswired"
 ]
-NoteCode = Literal["too_little_data", "skipped_ops"]
+NoteCode = Literal["too_little_data", "skipped_ops", "baseline", "in_doubt"]
 
 _GPUS_NAMED = 8
 

@@ -91,6 +91,10 @@ class Cluster:
         return bool(self._listings)
 
     @cached_property
+    def has_untested_gpus(self) -> bool:
+        return any(gpu.why_untested for rank in self.ranks for gpu in rank.inventory.gpus)
+
+    @cached_property
     def networks(self) -> Networks:
         hosts = self.hosts.items()
         gpus = {host: [gpu for rank in ranks for gpu in rank.gpus] for host, ranks in hosts}

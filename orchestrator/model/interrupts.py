@@ -12,6 +12,16 @@ INTERRUPTED = "interrupted"
 _SECOND_CTRL_C_AFTER_S = 5.0
 
 
+class Interrupt(threading.Event):
+    """Whoever sets this event for another cause than a signal says so first."""
+
+    cause = INTERRUPTED
+
+
+def cause_of(interrupt: threading.Event) -> str:
+    return interrupt.cause if isinstance(interrupt, Interrupt) else INTERRUPTED
+
+
 def handler_that_sets(interrupt: threading.Event) -> Callable[[int, object], None]:
     """Return a handler that sets the event. A second Ctrl-C, five seconds later, raises."""
     first_s = 0.0
@@ -27,9 +37,9 @@ def handler_that_sets(interrupt: threading.Event) -> Callable[[int, object], Non
     return on_signal
 
 
-def catch_signals() -> threading.Event:
+def catch_signals() -> Interrupt:
     """Catch the stop signals for the rest of the process's life, and return their event."""
-    interrupt = threading.Event()
+    interrupt = Interrupt()
     handler = handler_that_sets(interrupt)
     for number in STOP_SIGNALS:
         is_under_nohup = number == signal.SIGHUP and signal.getsignal(number) == signal.SIG_IGN

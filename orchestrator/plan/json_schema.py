@@ -13,7 +13,7 @@ from linkgauge.orchestrator.patterns.keys import model_of
 from linkgauge.orchestrator.plan import ranges
 from linkgauge.orchestrator.plan.descriptions import DESCRIPTIONS
 from linkgauge.orchestrator.plan.entry import DEFAULT_TRAFFIC
-from linkgauge.orchestrator.plan.model import Counters
+from linkgauge.orchestrator.plan.model import Counters, RunKeys
 
 Schema = dict[str, Any]
 
@@ -47,6 +47,7 @@ def plan_schema() -> Schema:
         "defaults": _mapping(_any_keys(of_tests)) | {"type": ["object", "null"]},
         "counters": _mapping(definitions.keys(Counters, is_swept=False))
         | {"type": ["object", "null"]},
+        "run": _mapping(definitions.keys(RunKeys, is_swept=False)) | {"type": ["object", "null"]},
         "tests": _list(_reference("a_test")),
     }
     return {

@@ -15,10 +15,10 @@ from linkgauge.orchestrator.plan import document, entry, overrides
 from linkgauge.orchestrator.plan.cfg import language, translation
 from linkgauge.orchestrator.plan.document import Node
 from linkgauge.orchestrator.plan.limits import MAX_FILE_BYTES, Mistakes
-from linkgauge.orchestrator.plan.model import Counters, Plan, Test
+from linkgauge.orchestrator.plan.model import Counters, Plan, RunKeys, Test
 from linkgauge.orchestrator.plan.sweep import SweepCounter
 
-_PLAN_KEYS = ("name", "defaults", "counters", "tests")
+_PLAN_KEYS = ("name", "defaults", "counters", "run", "tests")
 _YAML_SUFFIXES = (".yaml", ".yml", ".json")
 
 
@@ -83,6 +83,11 @@ def build_plan(root: Node, text: str, settings: Sequence[str], mistakes: Mistake
     name = _name(keys.get("name"), mistakes) or (stem if is_one_line(stem) else "plan")
     sampling = root.holding(_mapping(keys, "counters", mistakes))
     counters = entry.validate(Counters, sampling.plain(), sampling, mistakes)
+    of_run = root.holding(_mapping(keys, "run", mistakes))
+    run = entry.validate(RunKeys, of_run.plain(), of_run, mistakes)
+    if run and run.min_nic_gbit_per_s and not run.nics_up:
+        message = "min_nic_gbit_per_s: say with nics_up which NICs must have that speed."
+        mistakes.note(of_run.keys["min_nic_gbit_per_s"].key_place, message)
     entries = _entries(root.holding(keys), mistakes)
     defaults = _known(_mapping(keys, "defaults", mistakes), mistakes)
     forced = _known(forced, mistakes)
@@ -94,11 +99,11 @@ def build_plan(root: Node, text: str, settings: Sequence[str], mistakes: Mistake
         _check_shared(shared, tests, mistakes)
     if not mistakes:
         _check_used(forced, tests, mistakes)
-    if mistakes or counters is None:
+    if mistakes or counters is None or run is None:
         raise PlanError(mistakes)
     warnings = registry.name_clashes({test.pattern for test in tests})
     whole = (replace(test, index=index) for index, test in enumerate(_with_followers(tests)))
-    return Plan(name, text, tuple(settings), counters, tuple(whole), tuple(warnings))
+    return Plan(name, text, tuple(settings), counters, tuple(whole), tuple(warnings), run=run)
 
 
 def _with_followers(tests: Sequence[Test]) -> Iterator[Test]:

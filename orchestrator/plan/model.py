@@ -1,15 +1,22 @@
 """A validated plan is a list of tests, with the counters to sample while they run."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator
 
 from linkgauge.orchestrator.model.traits import Traits, title_of
-from linkgauge.orchestrator.model.units import RATE_UNITS, parse_hertz
+from linkgauge.orchestrator.model.units import RATE_UNITS, TIME_UNITS, parse_hertz, parse_seconds
 from linkgauge.orchestrator.patterns.base import Pattern
-from linkgauge.orchestrator.patterns.fields import ListValued, Model, as_list, from_text, one_of
+from linkgauge.orchestrator.patterns.fields import (
+    ListValued,
+    Model,
+    PositiveNumber,
+    as_list,
+    from_text,
+    one_of,
+)
 from linkgauge.orchestrator.patterns.round_robin import InRounds
 from linkgauge.orchestrator.plan.document import Node
 from linkgauge.workers.counters.catalogue import DEFAULT_GROUPS, GROUPS
@@ -19,6 +26,21 @@ def _rate(text: str) -> float:
     if not 0.01 <= (rate := parse_hertz(text)) <= 1000:
         raise ValueError(f"{text} is not between 0.01Hz and 1000Hz")
     return rate
+
+
+def _deadline(text: str) -> float:
+    if not 1 <= (seconds := parse_seconds(text)) <= 365 * 86_400:
+        raise ValueError(f"{text} is not between a second and a year")
+    return seconds
+
+
+def _nic_names(text: str) -> str:
+    terms = [term.strip() for term in text.split(",")]
+    if not all(term.isprintable() and len(term.split()) == 1 for term in terms) or (
+        terms[1:] and "auto" in terms
+    ):
+        raise ValueError('write auto, or names and globs with commas, as in "mlx5_*,eth0"')
+    return ",".join(terms)
 
 
 _MAX_HOSTS_AT_DEFAULT_RATE = 64
@@ -41,6 +63,20 @@ class Counters(Model):
         if "rate" in self.model_fields_set or hosts <= _MAX_HOSTS_AT_DEFAULT_RATE:
             return self
         return self.model_copy(update={"rate": self.rate * _MAX_HOSTS_AT_DEFAULT_RATE / hosts})
+
+
+class RunKeys(Model):
+    """These keys say how the run as a whole behaves."""
+
+    deadline: Annotated[float, from_text(_deadline, units=TIME_UNITS)] | None = None
+    busy_gpus: Annotated[str, one_of("use", "leave")] = "use"
+    output: Annotated[str, one_of("summary", "line")] = "summary"
+    nics_up: Annotated[str, from_text(_nic_names)] | None = None
+    min_nic_gbit_per_s: PositiveNumber | None = None
+
+    @property
+    def leaves_busy_gpus(self) -> bool:
+        return self.busy_gpus == "leave"
 
 
 @dataclass(frozen=True)
@@ -92,3 +128,4 @@ class Plan:
     """A file that holds `text` needs this suffix."""
     local_ranks: int | None = None
     """This many ranks suit the plan on one machine, if their number matters."""
+    run: RunKeys = field(default_factory=RunKeys)

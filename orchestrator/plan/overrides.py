@@ -8,7 +8,7 @@ from linkgauge.orchestrator.plan.document import Node, parse
 from linkgauge.orchestrator.plan.entry import as_entry, merge
 from linkgauge.orchestrator.plan.limits import MAX_DEPTH, Mistakes
 
-_PLAN_KEYS = ("name", "defaults", "counters")
+_PLAN_KEYS = ("name", "defaults", "counters", "run")
 
 
 def apply(

@@ -17,6 +17,7 @@ from linkgauge.orchestrator.planner import cost
 from linkgauge.orchestrator.planner.alike import AlikeOps, Router
 from linkgauge.orchestrator.planner.skips import NoPath, SkipCode, SkippedOp
 from linkgauge.orchestrator.planner.teams import form_teams
+from linkgauge.orchestrator.planner.untested_gpus import obstacle_of_others
 from linkgauge.workers.protocol.ops import Device, RoutedOp, Schedule, Transfer
 
 
@@ -135,6 +136,8 @@ def _route(
             if left_out and (absent := [d.rank for d in op.devices if d.rank in left_out]):
                 skipped.append(SkippedOp(index, op, left_out[absent[0]], "left_out"))
                 continue
+            if cluster.has_untested_gpus and (obstacle := obstacle_of_others(op, cluster)):
+                raise NoPath(obstacle)
             # The seeds lie far apart, because an op's sources take consecutive seeds.
             seed = (base_seed + index * 0x9E3779B1) % 2**32
             with_paths.append(router.routed(index, op, seed))

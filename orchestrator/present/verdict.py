@@ -5,11 +5,13 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
+from linkgauge.orchestrator.judge.check.standing import Standing
 from linkgauge.orchestrator.judge.findings import Coverage, Judgement
 from linkgauge.orchestrator.model.hosts import host_list
 from linkgauge.orchestrator.model.units import counted
 from linkgauge.orchestrator.present.blocks import Style, Text
 from linkgauge.orchestrator.present.uplinks import uplink_records, uplinks_line
+from linkgauge.orchestrator.results.query import Results
 
 _NOUNS = {"gpu": "GPUs", "nic": "NICs", "cable": "cables", "switch": "switches"}
 _UNTESTED_NAMED = 4
@@ -69,6 +71,36 @@ def verdict_line(found: Judgement) -> Text:
     else:
         text = "no op failed, and no speed was judged"
     return Text(f"Check: {text}.", style_of(found))
+
+
+def standing_line(results: Results, found: Judgement, standing: Standing) -> Text:
+    """Say in one line, which suits the reason of a drained node, how the run's hosts stand."""
+    subject = f"{results.manifest['plan']['name']}: {host_list(results.device_index.hosts)}"
+    style: Style
+    if standing.faults:
+        first, *others = standing.faults
+        text, style = f"{subject} failed: {first.readable_message}", "bad"
+        text += f" There {'are' if others[1:] else 'is'} " * bool(others)
+        text += f"{counted(len(others), 'more finding')}." * bool(others)
+    else:
+        counts = cleared_counts(found)
+        if standing.gpus_not_given:
+            counts.append(f"{counted(standing.gpus_not_given, 'GPU')} not given and so untested")
+        if standing.nics_up is not None:
+            counts.append(f"{counted(standing.nics_up, 'NIC')} up")
+        seen = ", ".join(counts) or f"no fault among {counted(found.compared, 'measurement')}"
+        if standing.gaps:
+            text, style = unchecked_line(subject, "; ".join(standing.gaps)), "warning"
+            text += f" So far: {seen}." * bool(counts)
+        else:
+            text, style = f"{subject} passed{' in part' * bool(standing.gpus_not_given)}: ", "good"
+            text += f"{seen}."
+            text += "".join(f" {note.message}" for note in found.notes if note.code == "baseline")
+    return Text(" ".join(f"{text} Results are in {results.run.directory}".split()), style)
+
+
+def unchecked_line(subject: str, cause: str) -> str:
+    return f"{subject} is not fully checked: {cause}."
 
 
 def style_of(found: Judgement) -> Style:

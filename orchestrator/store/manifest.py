@@ -47,10 +47,14 @@ _SHAPE = {
         **dict.fromkeys(("name", "text"), str),
         "overrides": [str],
         "counters": dict | None,
+        "run?": {"nics_up": str | None, "min_nic_gbit_per_s": float | int | None},
         "tests": [_TEST],
     },
-    "hosts": {...: {"slurm_name": str | None, "hostname?": str, "versions": dict}},
+    "hosts": {
+        ...: {"slurm_name": str | None, "hostname?": str, "versions": dict, "census?": dict | None}
+    },
     "left_out?": [{"host": str, "reason": str, "is_at_fault": bool | None}],
+    "lost_counters?": [str],
     "resumed?": [{"time": str}],
     "imports?": [{"file": str, "format": str, "part": str, "rows": int, "warnings": [str]}],
     "files?": {...: {...: int}},

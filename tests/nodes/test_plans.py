@@ -15,6 +15,7 @@ SMALL = (*SAMPLED, "counters.groups=[]")
 STUDY = ("gemm.m=64", "settle=0s", "duration=0.1ms", "repeats=1", "launches=1")
 IN_A_NODE = {
     "contention": (*SMALL, *STUDY),
+    "gate": (*SMALL, *STUDY, "run.output=summary", "run.deadline=null"),
     "healthcheck": SMALL,
     "node": (*SMALL, *STUDY),
     "nvbandwidth": (*SMALL, "duration=null", "loads=16"),
@@ -34,7 +35,7 @@ BETWEEN_NODES = {
 }
 HOSTS = {"hgx-h100": 2, "gb200": 3, "gh200": 3, "pcie-box": 2, "mi300x": 2}
 RANKS_OF_A_NODE = {"gb200": 2, "pcie-box": 2}
-LONG_PLANS = {"node": 3, "nvbandwidth": 3, "contention-cluster": 2, "acceptance": 2}
+LONG_PLANS = {"gate": 2, "node": 3, "nvbandwidth": 3, "contention-cluster": 2, "acceptance": 2}
 """To save time, these plans get only so many of a node's GPUs, which include the last."""
 
 

@@ -1,7 +1,7 @@
 """`check --drain` is tried on real Slurm, with simulated runs whose verdicts are certain.
 
 Slurm has node1 to node5, of which the last is down. The command runs in this process, and its
-scontrol on the head.
+scontrol on the head. The gate's scripts are tried on the same cluster, with stand-in GPUs.
 """
 
 import json
@@ -9,14 +9,17 @@ import os
 import re
 import shlex
 import shutil
+import subprocess
 from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from linkgauge.slurm import draining
+from tests.support import gates
 from tests.support.clusters import inventory
-from tests.support.commands import invoke
+from tests.support.commands import LINKGAUGE, ROOT, invoke, wait_until
 from tests.support.simulated import simulate
 from tests.support.slurm_cluster import SlurmCluster
 
@@ -27,7 +30,7 @@ HOSTS = [f"node{number}" for number in range(8)]
 
 @pytest.fixture(scope="module")
 def running():
-    with SlurmCluster(5) as cluster:
+    with SlurmCluster(5, gpus=(2,)) as cluster:
         cluster.crash("node5")  # A node that answers would return to service by itself.
         cluster.ask("scontrol", "update", "NodeName=node5", "State=DOWN", "Reason=no power")
         yield cluster
@@ -182,3 +185,81 @@ def test_a_controller_that_hangs_is_given_up(cluster, run_with, monkeypatch):
         cluster.ask("sh", "-c", f"kill -CONT {pid}")
     assert "did not answer scontrol within 0.3 s" in done.stderr
     assert outcomes(done) == {"node2": "not_drained"}
+
+
+@pytest.fixture
+def gated(cluster, tmp_path):
+    """Install the gate's scripts. Each node's gate runs on two stand-in GPUs, of which node2's
+    second has a slow host link. node3 has no linkgauge, and neither has node4, which is strict."""
+    folder, conf = tmp_path / "etc", Path(cluster.env["TC_DIR"], "slurm.conf")
+    folder.mkdir()
+    for script in ROOT.glob("slurm/gate*"):
+        shutil.copy(script, folder)
+    lines = [
+        f"export SLURM_CONF={conf} STATE={tmp_path}/state/$SLURMD_NODENAME KEEP=1",
+        f"PLAN=(gate {' '.join(f'--set={each}' for each in gates.SMALL)})",
+        "[[ $SLURMD_NODENAME != node4 ]] || UNCHECKED=drain",
+    ]
+    for name, host_rate in (("node1", 52), ("node2", 6)):
+        nodes = gates.node(tmp_path / name, 2, name=name)
+        nodes.gpu(0, 1)["host_rate"] = host_rate
+        variables = (f"{key}={value}" for key, value in nodes.environment().items())
+        command = shlex.join(["env", *variables, *gates.SHRINKING, *LINKGAUGE])
+        lines.append(f"[[ $SLURMD_NODENAME != {name} ]] || LINKGAUGE=({command})")
+    with (folder / "gate.conf").open("a") as settings:
+        print(*lines, sep="\n", file=settings)
+    original = conf.read_text()
+
+    def configure(*keys):
+        conf.write_text("\n".join([original, *keys, ""]))
+        subprocess.run(["scontrol", "reconfigure"], check=True)
+
+    def log(name):
+        path = tmp_path / "state" / name / "gate.log"
+        return path.read_text().splitlines() if path.exists() else []
+
+    yield SimpleNamespace(folder=folder, configure=configure, log=log, state=tmp_path / "state")
+    configure()
+    cluster.ask("scancel", "--partition=test")
+    wait_until(lambda: not cluster.ask("squeue", "--noheader"))
+
+
+def test_a_prolog_drains_a_bad_node_and_lets_a_good_one_run(cluster, gated, tmp_path):
+    gated.configure(f"Prolog={gated.folder}/gate-prolog.sh")
+    for name, gpus in (("node1", 1), ("node2", 2), ("node3", 2), ("node4", 2)):
+        options = (f"--nodelist={name}", f"--gpus={gpus}", f"--job-name={name}", "-o/dev/null")
+        cluster.ask("sbatch", *options, f"--wrap=touch {tmp_path}/ran-on-{name}")
+
+    def jobs():
+        return sorted(cluster.ask("squeue", "--noheader", "--format=%j %T").splitlines())
+
+    wait_until(lambda: len(drained(cluster)) == 2, 90)
+    wait_until(lambda: jobs() == ["node2 PENDING", "node4 PENDING"], 90)
+    assert sorted(path.name for path in tmp_path.glob("ran-on-*")) == [
+        "ran-on-node1",
+        "ran-on-node3",
+    ]
+    found = reasons(cluster)
+    assert drained(cluster) == list(found) == ["node2", "node4"]
+    assert found["node2"].startswith("linkgauge: gate: node2 failed: links: GPU R0G1 of node2")
+    assert found["node4"].startswith(
+        "linkgauge: gate: node4 is not fully checked: linkgauge exited"
+    )
+    assert "node1 passed in part: 1 of 2 GPUs cleared, 1 GPU not given" in gated.log("node1")[0]
+    assert "node3 is not fully checked: linkgauge exited with 127" in gated.log("node3")[0]
+    kept = sorted(str(run.parent.relative_to(gated.state)) for run in gated.state.glob("*/*/2*"))
+    assert kept == ["node1/passed", "node2/failed"]
+
+
+def test_a_health_check_drains_an_idle_node_and_spares_the_gpus_of_a_job(cluster, gated):
+    cluster.update("node4", "State=DRAIN", "Reason=new fan")
+    cluster.ask("sbatch", "--nodelist=node1", "--gpus=1", "-o/dev/null", "--wrap=sleep 300")
+    wait_until(lambda: cluster.ask("squeue", "--noheader", "--states=running"))
+    program = f"HealthCheckProgram={gated.folder}/gate-healthcheck.sh"
+    gated.configure(program, "HealthCheckInterval=1")
+    wait_until(lambda: all(gated.log(f"node{number}") for number in (1, 2, 4)), 90)
+    found = reasons(cluster)
+    assert re.fullmatch(r"linkgauge: gate: node2 failed: .* \(health check\)", found.pop("node2"))
+    assert found == {"node4": "new fan"}
+    assert "node1 is not fully checked: nothing was measured" in gated.log("node1")[0]
+    assert "2 GPUs not given and so untested" in gated.log("node1")[0]

@@ -68,7 +68,7 @@ def _exports(module):
     if module == "libnvml":
         binding = Path(find_spec("pynvml").origin).read_text()
         names = set(re.findall(r'_nvmlGetFunctionPointer\("(\w+)"\)', binding))
-        yield from ((name, "abcd") for name in names)
+        yield from ((name, "abcde") for name in names)
         return
     for node in ast.parse((STAND_INS / f"{module}.py").read_text()).body:
         if isinstance(node, ast.FunctionDef) and re.match("cu|hip|hsa|nccl", node.name):

@@ -18,10 +18,10 @@ class MetricInfo:
     meaning: str
 
 
-GROUPS = ("busy", "temp", "power", "mem_usage", "clocks", "pcie", "xgmi", "nvlink", "net", "l2")
+DEFAULT_GROUPS = ("busy", "temp", "power", "mem_usage", "clocks", "pcie", "xgmi", "nvlink", "net")
+"""`l2` needs a privilege and repeats steps, and `ecc` says nothing of a transfer's speed."""
+GROUPS = (*DEFAULT_GROUPS, "ecc", "l2")
 """A plan can ask for these groups. No live source gives the group `imported`."""
-DEFAULT_GROUPS = GROUPS[:-1]
-"""`l2` is left out, because it needs a privilege and repeats steps."""
 
 _LINES = Path(__file__).with_name("metrics.csv").read_text(encoding="utf-8").splitlines()
 METRICS = {

@@ -87,6 +87,24 @@ _READS: dict[tuple[str, ...], Callable[[Any], Sequence[float]]] = {
 }
 
 
+def _ecc_errors(gpu: Any) -> Sequence[float]:
+    """The volatile counts start anew whenever the driver loads, which may be for every job."""
+    kinds = (pynvml.NVML_MEMORY_ERROR_TYPE_CORRECTED, pynvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED)
+    return [pynvml.nvmlDeviceGetTotalEccErrors(gpu, k, pynvml.NVML_AGGREGATE_ECC) for k in kinds]
+
+
+def _remapped_rows(gpu: Any) -> Sequence[float]:
+    corrected, uncorrected, is_pending, has_failed = pynvml.nvmlDeviceGetRemappedRows(gpu)
+    return [corrected + uncorrected, bool(is_pending), bool(has_failed)]
+
+
+_ECC_HZ = 2.0
+_ECC_READS = {
+    ("ecc_corrected_errors", "ecc_uncorrected_errors"): _ecc_errors,
+    ("remapped_rows", "row_remap_pending", "row_remap_failed"): _remapped_rows,
+}
+
+
 def probes(wanted: CounterSelection) -> Iterator[Probe]:
     for device, _, gpu in wanted_gpus(wanted):
         with suppress(pynvml.NVMLError, KeyError):
@@ -97,6 +115,8 @@ def probes(wanted: CounterSelection) -> Iterator[Probe]:
             yield Probe(series, totals.read, keep_up=totals.keep_up)
         for metrics, read in _READS.items():
             yield Probe([SeriesKey(metric, device) for metric in metrics], partial(read, gpu))
+        for metrics, read in _ECC_READS.items():
+            yield Probe([SeriesKey(name, device) for name in metrics], partial(read, gpu), _ECC_HZ)
         yield from _link_probes(gpu, device)
 
 

@@ -9,7 +9,7 @@ import psutil
 
 from linkgauge.version import __version__
 from linkgauge.workers.host import identity, memlock, network, nics, rdma, topology
-from linkgauge.workers.host.gpu import amd, direct, nvidia
+from linkgauge.workers.host.gpu import amd, census, direct, nvidia
 from linkgauge.workers.host.gpu.discovery import FoundGpus
 from linkgauge.workers.host.verbs import devices, library
 from linkgauge.workers.protocol.inventory import Inventory
@@ -34,8 +34,10 @@ def _find_verbs() -> tuple[dict[str, str], str | None]:
     return {"libibverbs": library.version()}, None
 
 
-def discover(use_gpus: bool) -> Inventory:
-    found = find_gpus() if use_gpus else FoundGpus()
+def discover(use_gpus: bool, leaves_busy_gpus: bool = False) -> Inventory:
+    found = FoundGpus()
+    if use_gpus:
+        found = census.find_idle_gpus(find_gpus) if leaves_busy_gpus else find_gpus()
     verbs_version, verbs_problem = _find_verbs()
     return Inventory(
         host=socket.gethostname(),
@@ -43,7 +45,10 @@ def discover(use_gpus: bool) -> Inventory:
         cpus=topology.allowed_cpus(),
         numa_nodes=topology.numa_nodes(),
         free_bytes=min([psutil.virtual_memory().available, *topology.cgroup_room_bytes()]),
-        gpus=tuple(replace(gpu, gpudirect=direct.first_way(gpu)) for gpu in found.gpus),
+        gpus=tuple(
+            gpu if gpu.why_untested else replace(gpu, gpudirect=direct.first_way(gpu))
+            for gpu in found.gpus
+        ),
         gpu_problem=found.problem,
         versions={
             "linkgauge": __version__,
@@ -59,4 +64,6 @@ def discover(use_gpus: bool) -> Inventory:
         nics=nics.find_nics([gpu.pci_address for gpu in found.gpus if gpu.pci_address]),
         verbs_problem=verbs_problem,
         memlock_bytes=memlock.limit_bytes(),
+        visibility=found.visibility,
+        boot_id=identity.boot_id(),
     )

@@ -10,12 +10,17 @@ from pathlib import Path
 @cache
 def machine_id() -> str:
     """Return a text that processes share only if they have one name, kernel and network stack."""
-    parts = [socket.gethostname()]
-    with suppress(OSError):
-        parts.append(Path("/proc/sys/kernel/random/boot_id").read_text().strip())
+    parts = [socket.gethostname(), *filter(None, [boot_id()])]
     with suppress(OSError):
         parts.append(str(Path("/proc/self/ns/net").stat().st_ino))
     return " ".join(parts)
+
+
+def boot_id() -> str | None:
+    """Return a text that changes whenever the machine starts."""
+    with suppress(OSError):
+        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    return None
 
 
 def slurm_name() -> str | None:

@@ -12,12 +12,14 @@ from functools import partial
 from linkgauge.workers.backends import Backends
 from linkgauge.workers.host import memlock
 from linkgauge.workers.host.discovery import discover
+from linkgauge.workers.host.gpu.census import show_only
 from linkgauge.workers.host.gpu.nccl_log import nccl_log
 from linkgauge.workers.lanes.base import reduce_wakeup_latency
 from linkgauge.workers.process.channel import serve
 from linkgauge.workers.process.child import join_parent
 from linkgauge.workers.process.execution import Execution
 from linkgauge.workers.protocol import messages as m
+from linkgauge.workers.protocol.inventory import NO_ORDINAL
 from linkgauge.workers.protocol.messages import WorkError
 from linkgauge.workers.transports import discovery
 from linkgauge.workers.transports.base import TaskContext
@@ -39,14 +41,15 @@ class Worker:
     def handle(self, request: object) -> object:
         received_ns = time.monotonic_ns()
         match request, self._execution:
-            case m.Discover(use_gpus), _:
+            case m.Discover(use_gpus, leaves_busy_gpus), _:
                 if use_gpus:
                     nccl_log()  # RCCL reads its debug settings even when asked for its version
-                return discover(use_gpus)
+                return discover(use_gpus, leaves_busy_gpus)
             case m.Setup() as setup, _:
                 backends = self.set_up(setup)
-                for index in range(len(setup.gpu_ordinals)):
-                    backends.gpu(index)  # this is slow, so keep it out of a step's deadline
+                for index, ordinal in enumerate(setup.gpu_ordinals):
+                    if ordinal != NO_ORDINAL:
+                        backends.gpu(index)  # this is slow, so keep it out of a step's deadline
                 return m.Done()
             case m.Listen(nics), None:
                 return m.Listening(discovery.listen(nics, self._listening))
@@ -81,6 +84,7 @@ class Worker:
         raise WorkError(f"the worker got {type(request).__name__} out of turn")
 
     def set_up(self, setup: m.Setup) -> Backends:
+        show_only(setup.visibility)
         if setup.gpu_ordinals:
             nccl_log()
         if setup.shares_gpu:

@@ -5,10 +5,23 @@ A run's roster file holds these records, so keep their names and add fields only
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
 from linkgauge.workers.protocol.wire import record
 
 SWITCH, HOST = "switch", "host"
+
+WhyUntested = Literal["busy", "hidden", "mig", "unknown", "unusable", "lost"]
+WHY_UNTESTED: dict[WhyUntested, str] = {
+    "busy": "is in use",
+    "hidden": "was not given to this run",
+    "mig": "is split by MIG",
+    "unknown": "may be in use, which its driver does not tell",
+    "unusable": "cannot be used by this installation",
+    "lost": "does not answer its driver",
+}
+NO_ORDINAL = -1
+"""A GPU has this ordinal if it is hidden from the process's runtime."""
 
 
 @record
@@ -68,6 +81,8 @@ class Gpu:
     links: tuple[GpuLinks, ...] = ()
     gpudirect: str | None = None
     """A NIC would first try to reach its memory by `dmabuf` or `peermem`, if by either."""
+    why_untested: WhyUntested | None = None
+    """No op may use it, for this reason, and it is known only as its kernel driver describes it."""
 
     @property
     def is_amd(self) -> bool:
@@ -156,6 +171,9 @@ class Inventory:
     """RDMA devices that are present cannot be used through libibverbs for this reason."""
     memlock_bytes: int | None = None
     """A worker may pin this much memory, or any amount if it is None."""
+    visibility: dict[str, str | None] = field(default_factory=dict)
+    """A worker sets these variables, or removes those that are None, to hide the untested GPUs."""
+    boot_id: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -159,6 +159,8 @@ class Discover:
     """Look at the host's hardware. The reply is an `Inventory`."""
 
     use_gpus: bool
+    leaves_busy_gpus: bool = False
+    """List every GPU of the host, but open none that somebody else may be using."""
 
 
 @record
@@ -173,6 +175,8 @@ class Setup:
     """Only this run knows the secret, and a TCP peer must prove that it has it."""
     mpi_ranks: dict[int, int] = field(default_factory=dict)
     """A rank maps to its MPI rank if they differ, as when a run goes on without some nodes."""
+    visibility: dict[str, str | None] = field(default_factory=dict)
+    """This is that of the rank's `Inventory`."""
 
 
 @record

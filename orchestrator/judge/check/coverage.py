@@ -22,6 +22,7 @@ def coverage_of(
 ) -> dict[str, Coverage]:
     """The topology lists the cables and switches. A NIC that is not for data counts if tested."""
     blamed = blamed_names(found)
+    tested = found.tested.difference(*(n.doubted for n in found.notes if n.code == "in_doubt"))
 
     def coverage(names: Iterable[tuple[str, str]]) -> Coverage:
         states: dict[str, list[str]] = {"cleared": [], "faulty": [], "untested": []}
@@ -29,7 +30,7 @@ def coverage_of(
             if name in blamed or host in blamed:
                 states["faulty"].append(name)
             else:
-                states["cleared" if name in found.tested else "untested"].append(name)
+                states["cleared" if name in tested else "untested"].append(name)
         return Coverage(**{state: tuple(own) for state, own in states.items()})
 
     def counts(nic: End, not_for_data: str | None) -> bool:

@@ -7,6 +7,7 @@ from pathlib import Path
 from linkgauge.orchestrator.judge.check.coverage import coverage_of
 from linkgauge.orchestrator.judge.check.verdict import slurm_names
 from linkgauge.orchestrator.judge.findings import Judgement
+from linkgauge.orchestrator.judge.history.lost_parts import check_lost_parts
 from linkgauge.orchestrator.judge.history.new_errors import check_new_errors
 from linkgauge.orchestrator.judge.history.runs import read_runs
 from linkgauge.orchestrator.judge.history.slowdowns import judge_tracks
@@ -15,7 +16,7 @@ from linkgauge.orchestrator.judge.history.tracks import tracks_of
 from linkgauge.orchestrator.judge.history.verdict import Dating, count_compared, folded, note_limits
 from linkgauge.orchestrator.model.hosts import host_list
 from linkgauge.orchestrator.model.units import counted
-from linkgauge.orchestrator.results.query import Results, open_results
+from linkgauge.orchestrator.results.query import Results
 
 
 def check_against_past(results: Results, baselines: Iterable[Path], found: Judgement) -> None:
@@ -39,17 +40,19 @@ def check_against_past(results: Results, baselines: Iterable[Path], found: Judge
             for f in found.findings
         ]
         found.findings = folded(slower, dated)
-        check_new_errors(results, open_results(last.directory), last.when, found)
+        check_lost_parts(results, earlier, found)
+        check_new_errors(results, earlier, found)
     if own.compared:
         found.notes = [note for note in found.notes if note.code != "too_little_data"]
         everything = len(run.speeds.filter(run.speeds["way"].is_null()))
         own.note(
             f"{own.compared:,} of {counted(everything, 'speed')} could be held to the baseline, "
-            f"which has {counted(len(earlier), 'run')} of these hosts."
+            f"which has {counted(len(earlier), 'run')} of these hosts.",
+            "baseline",
         )
     else:
         why = "it did not do the same work on the same hosts" if others else "it is this same run"
-        own.note(f"No speed could be held to the baseline, since {why}.")
+        own.note(f"No speed could be held to the baseline, since {why}.", "baseline")
     found.extend(own)
     found.coverage |= coverage_of(results.device_index, {}, found)
     found.exclude = host_list(map(slurm_names(results).__getitem__, found.bad_hosts))

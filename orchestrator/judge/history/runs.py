@@ -21,6 +21,12 @@ def holds_runs(folder: Path) -> bool:
         return False
 
 
+def require_runs(given: Iterable[Path]) -> None:
+    """Refuse a path that is neither a run nor a folder of runs, without judging any."""
+    for path in given:
+        _runs_in(path)
+
+
 def _is_run(directory: Path) -> bool:
     """What cannot be read, or has lost its manifest, counts too, and is not passed over unseen."""
     if not os.access(directory, os.R_OK | os.X_OK):

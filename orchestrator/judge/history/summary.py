@@ -20,7 +20,7 @@ from linkgauge.orchestrator.results.query import Results, open_results
 from linkgauge.orchestrator.store.names import MANIFEST
 from linkgauge.orchestrator.store.summary import read_summary, stamp_of, write_summary
 
-LAYOUT = 1
+LAYOUT = 2
 """Raise this when a summary changes in its form or its meaning, and older ones are made anew."""
 _MEMBERS = {"facts", "speeds", "setup", "states", "hosts"}
 _ABOUT_THE_RUN = ("unfinished", "damaged")

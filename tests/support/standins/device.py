@@ -41,6 +41,8 @@ class Error(IntEnum):
     HostMemoryAlreadyRegistered = 712
     HostMemoryNotRegistered = 713
     NotSupported = 801
+    SystemNotReady = 802
+    SystemDriverMismatch = 803
     StreamCaptureUnsupported = 900
 
 
@@ -149,6 +151,7 @@ def find_memory(address):
 def allocate(size_bytes, kind="device"):
     gpu = current.gpu
     require(size_bytes <= gpu.free_bytes, Error.MemoryAllocation, f"{gpu} is full")
+    require(not gpu.facts.get("processes"), Error.IllegalState, f"{gpu} belongs to a job")
     gpu.free_bytes -= size_bytes
     if HOST.get("notes_allocations"):
         note("allocations", f"{HOST['name']} {size_bytes}")
@@ -346,7 +349,9 @@ def _visible():
     names = ("HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES") if IS_AMD else ()
     for name in (*names, "CUDA_VISIBLE_DEVICES"):
         if name in os.environ:
-            return [GPUS[int(index)] for index in os.environ[name].split(",") if index]
+            by_name = {str(gpu.index): gpu for gpu in GPUS}
+            by_name |= {f"GPU-{gpu.facts['uuid']}": gpu for gpu in GPUS}
+            return [by_name[term] for term in os.environ[name].split(",") if term]
     return GPUS
 
 
@@ -355,4 +360,6 @@ ENVIRONMENT = dict(os.environ)
 STREAMS, EVENTS, GRAPHS, _busy = {}, {}, {}, {}
 GPUS = [Gpu(index) for index in range(len(HOST["gpus"]))]
 VISIBLE = _visible()
+if HOST.get("notes_visible_gpus"):
+    note("visible", " ".join(str(gpu.index) for gpu in VISIBLE))
 current = Current()

@@ -71,6 +71,7 @@ def hipblasGemmEx(
         left = kernels.get(launch.array(a, m * k, element)).reshape(k, m)
         right = kernels.get(launch.array(b, k * n, element)).reshape(n, k)
         kernels.put(launch.array(c, m * n, element), (right @ left).ravel())
-        return 2 * m * n * k / (_FLOP_PER_NS_AND_SM * stream.sms)
+        slowdown = stream.gpu.facts.get("gemm_slowdown", 1)
+        return slowdown * 2 * m * n * k / (_FLOP_PER_NS_AND_SM * stream.sms)
 
     stream.queue(multiply)

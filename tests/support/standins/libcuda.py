@@ -3,12 +3,13 @@
 import ctypes
 import mmap
 import os
+import time
 import uuid
 from ctypes import c_int, c_uint, c_void_p
 
 from tests.support.standins import device
 from tests.support.standins.device import Error, gpu_at, require
-from tests.support.standins.host import text, write
+from tests.support.standins.host import HOST, text, write
 
 CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR = 75
 CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED = 124
@@ -26,7 +27,8 @@ _contexts = []
 
 
 def cuInit(flags: int):
-    return 0 if device.VISIBLE else Error.NoDevice
+    time.sleep(HOST.get("cuda_start_s", 0))
+    return HOST.get("cuda_status", 0) if device.VISIBLE else Error.NoDevice
 
 
 def cuGetErrorName(status: int, name):

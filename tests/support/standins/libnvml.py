@@ -1,6 +1,8 @@
 """Stands in for libnvidia-ml, under NVIDIA's own binding, which gives its structs and constants.
 
 A GPU's `errors_per_s` maps a field's name, without `NVML_FI_DEV_`, to how fast it rises on link 0.
+Its `ecc` counts corrected and uncorrected errors, and `rows` is what the row remapper tells.
+It may also have `processes`, `used_bytes`, `is_mig` and `is_lost`.
 """
 
 import ctypes
@@ -33,6 +35,7 @@ def _need(condition, status=nv.NVML_ERROR_NOT_SUPPORTED):
 def _gpu(handle):
     _need(_initialised, nv.NVML_ERROR_UNINITIALIZED)
     _need(1 <= handle <= len(HOST["gpus"]), nv.NVML_ERROR_INVALID_ARGUMENT)
+    _need(not HOST["gpus"][handle - 1].get("is_lost"), nv.NVML_ERROR_GPU_IS_LOST)
     return HOST["gpus"][handle - 1]
 
 
@@ -108,7 +111,39 @@ def nvmlDeviceGetMemoryInfo(handle, address):
 def nvmlDeviceGetMemoryInfo_v2(handle, address):
     memory = nv.c_nvmlMemory_v2_t.from_address(address)
     _need(memory.version == nv.nvmlMemory_v2, nv.NVML_ERROR_ARGUMENT_VERSION_MISMATCH)
-    memory.total = memory.free = _gpu(handle)["memory_bytes"]
+    memory.total, memory.used = _gpu(handle)["memory_bytes"], _gpu(handle).get("used_bytes", 0)
+    memory.free = memory.total - memory.used
+
+
+def nvmlDeviceGetComputeRunningProcesses_v3(handle, count, address):
+    pids = _gpu(handle).get("processes", ())
+    _need(pids is not None)
+    room = c_uint.from_address(count).value
+    write(c_uint, count, len(pids))
+    _need(room >= len(pids), nv.NVML_ERROR_INSUFFICIENT_SIZE)
+    for info, pid in zip((nv.c_nvmlProcessInfo_t * room).from_address(address), pids, strict=False):
+        info.pid = pid
+
+
+def nvmlDeviceGetMigMode(handle, current, pending):
+    for address in (current, pending):
+        write(c_uint, address, _gpu(handle).get("is_mig", False))
+
+
+def nvmlDeviceGetTotalEccErrors(handle, kind: int, lifetime: int, count):
+    gpu = _gpu(handle)
+    _need("GeForce" not in gpu["model"])
+    name = "ECC_DBE" if kind == nv.NVML_MEMORY_ERROR_TYPE_UNCORRECTED else "ECC_SBE"
+    rise = gpu.get("errors_per_s", {}).get(name, 0) * (time.time() - CLUSTER["booted_s"])
+    before = gpu.get("ecc", (0, 0))[kind] if lifetime == nv.NVML_AGGREGATE_ECC else 0
+    write(c_ulonglong, count, before + int(rise))
+
+
+def nvmlDeviceGetRemappedRows(handle, corrected, uncorrected, is_pending, has_failed):
+    _need("GeForce" not in _gpu(handle)["model"])
+    rows = _gpu(handle).get("rows", (0, 0, 0, 0))
+    for address, value in zip((corrected, uncorrected, is_pending, has_failed), rows, strict=True):
+        write(c_uint, address, value)
 
 
 def nvmlDeviceGetUtilizationRates(handle, address):

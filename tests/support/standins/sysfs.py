@@ -131,6 +131,7 @@ def _write_nic(root, number, nic, host_name):
         _write(adapter / "ports/1/hw_counters", **dict.fromkeys(_EFA_COUNTERS, 0))
     else:
         _write(adapter / "ports/1/counters", **dict.fromkeys(_PORT_COUNTERS, 0))
+        _write(adapter / "ports/1/counters", **nic.get("counters", {}))
         _write(adapter / "ports/1/hw_counters", out_of_sequence=0, local_ack_timeout_err=0)
 
 
@@ -146,6 +147,10 @@ def _write_kfd(root, host):
         place = {"domain": int(address[:4], 16), "location_id": int(address[5:7], 16) << 8}
         chip = {"gfx_target_version": 90402, "fw_version": gpu["firmware"], "hive_id": 7}
         write(own, cpu_cores_count=0, simd_count=4 * gpu["sms"], **place, **chip)
+        _write(own, gpu_id=40_000 + number)
+        (processes := root / "sys/class/kfd/kfd/proc").mkdir(exist_ok=True)
+        for pid in gpu.get("processes", ()):
+            _write(processes / str(pid), **{f"vram_{40_000 + number}": 1 << 30})
         for cache, level in enumerate((2, 3)):
             write(own / f"caches/{cache}", level=level, size=gpu[f"l{level}_bytes"] >> 10)
         links = [(_IOLINK_PCIE, gpu["numa_node"], 64000)] + [

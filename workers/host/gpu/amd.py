@@ -11,7 +11,7 @@ from pathlib import Path
 from linkgauge.workers.host.gpu import discovery, hip
 from linkgauge.workers.host.gpu.discovery import FoundGpus, first_line, install_remedy, nccl_version
 from linkgauge.workers.host.topology import ROOT, read_text
-from linkgauge.workers.protocol.inventory import Gpu, GpuLinks
+from linkgauge.workers.protocol.inventory import Gpu, GpuLinks, WhyUntested
 from linkgauge.workers.protocol.messages import WorkError
 
 _MIN_ROCM = 7
@@ -58,6 +58,21 @@ def find_gpus(root: Path = ROOT) -> FoundGpus:
     if driver_version := read_text(root / "sys/module/amdgpu/version").strip():
         versions["amdgpu_driver"] = driver_version
     return FoundGpus(gpus, versions=versions | nccl_version())
+
+
+def listed_gpus() -> Iterator[Gpu]:
+    """Yield the GPUs in ROCr's order, from sysfs. One is busy if a process has memory on it."""
+    nodes, processes = _gpu_nodes(ROOT), ROOT / "sys/class/kfd/kfd/proc"
+    for node in sorted(nodes, key=lambda node: int(node.name)):
+        address, gpu_id = nodes[node], read_text(node / "gpu_id").strip()
+        why: WhyUntested | None = None
+        if not gpu_id or not processes.is_dir():
+            why = "unknown"
+        elif any(read_text(own).strip() != "0" for own in processes.glob(f"*/vram_{gpu_id}")):
+            why = "busy"
+        uuid = _uuid(b"%016x" % _properties(node).get("unique_id", 0), address)
+        gpu = discovery.unopened(uuid, address, "AMD GPU", why)
+        yield replace(gpu, links=tuple(_xgmi_links(node, nodes)))
 
 
 def _unusable(cause: str) -> FoundGpus:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from linkgauge.workers.host.topology import PCI_DEVICES, numa_node_of, pcie_chain
 from linkgauge.workers.kernels.shapes import GpuLimits
-from linkgauge.workers.protocol.inventory import Gpu
+from linkgauge.workers.protocol.inventory import NO_ORDINAL, Gpu, WhyUntested
 from linkgauge.workers.protocol.messages import WorkError
 
 NO_DEVICE = 100
@@ -21,6 +21,9 @@ class FoundGpus:
     gpus: tuple[Gpu, ...] = ()
     problem: str | None = None
     versions: dict[str, str] = field(default_factory=dict)
+    is_broken: bool = False
+    """The problem lies in this host's hardware, and not in what is installed."""
+    visibility: dict[str, str | None] = field(default_factory=dict)
 
 
 def describe(ordinal: int, uuids: list[str], pci_devices: Path = PCI_DEVICES) -> Gpu:
@@ -29,8 +32,7 @@ def describe(ordinal: int, uuids: list[str], pci_devices: Path = PCI_DEVICES) ->
 
     properties = runtime.getDeviceProperties(ordinal)
     address = runtime.deviceGetPCIBusId(ordinal).lower()
-    # The partitions of a GPU have function numbers that sysfs does not know.
-    slot = address if (pci_devices / address).exists() else f"{address[:-1]}0"
+    slot = _slot(address, pci_devices)
     return Gpu(
         ordinal=ordinal,
         uuid=uuids[ordinal],
@@ -48,6 +50,31 @@ def describe(ordinal: int, uuids: list[str], pci_devices: Path = PCI_DEVICES) ->
         pcie_chain=pcie_chain(slot, pci_devices),
         **asdict(GpuLimits.of(properties, runtime.is_hip)),
     )
+
+
+def unopened(uuid: str, address: str | None, model: str, why: WhyUntested | None) -> Gpu:
+    """Describe a GPU without its runtime, which alone knows its cache and SMs."""
+    slot = address and _slot(address, PCI_DEVICES)
+    return Gpu(
+        ordinal=NO_ORDINAL,
+        uuid=uuid,
+        pci_address=address,
+        model=model,
+        memory_bytes=None,
+        free_bytes=None,
+        cache_bytes=0,
+        sm_count=0,
+        numa_node=numa_node_of(slot, PCI_DEVICES) if slot else None,
+        peers=(),
+        pcie_chain=pcie_chain(slot, PCI_DEVICES) if slot else (),
+        architecture="",
+        why_untested=why,
+    )
+
+
+def _slot(address: str, pci_devices: Path) -> str:
+    """The partitions of a GPU have function numbers that sysfs does not know."""
+    return address if (pci_devices / address).exists() else f"{address[:-1]}0"
 
 
 def install_remedy(extra: str) -> str:

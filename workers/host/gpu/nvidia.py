@@ -4,6 +4,7 @@ import ctypes
 import uuid
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 import pynvml
 
@@ -12,6 +13,8 @@ from linkgauge.workers.host.gpu.discovery import FoundGpus, first_line, install_
 from linkgauge.workers.protocol.inventory import Gpu
 
 _STUB_LIBRARY = 34
+_BROKEN = (214, 802)
+"""The driver has met an uncorrectable ECC error, or the NVSwitch fabric is not ready."""
 _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76
 _OLDEST_IN_CUDA_13 = 75
 """CUDA 13 dropped the GPUs before this compute capability, such as the V100."""
@@ -29,7 +32,8 @@ def find_gpus() -> FoundGpus:
         name = ctypes.c_char_p()
         driver.cuGetErrorName(status, ctypes.byref(name))
         cause = name.value.decode() if name.value else f"error {status}"
-        return FoundGpus(problem=f"the NVIDIA driver does not start ({cause}); see nvidia-smi")
+        problem = f"the NVIDIA driver does not start ({cause}); see nvidia-smi"
+        return FoundGpus(problem=problem, is_broken=status in _BROKEN)
     number = ctypes.c_int()
     driver.cuDriverGetVersion(ctypes.byref(number))
     major, minor = number.value // 1000, number.value % 1000 // 10
@@ -91,9 +95,14 @@ def _describe(ordinal: int, uuids: list[str]) -> Gpu:
     gpu = discovery.describe(ordinal, uuids)
     with suppress(pynvml.NVMLError):
         handle = pynvml.nvmlDeviceGetHandleByUUID(gpu.uuid)
-        gpu = replace(gpu, links=nvml.links(handle), nvlink_domain=nvml.nvlink_domain(handle))
-        if slot := nvml.pcie_link(handle, str(gpu.pci_address)):
-            with_slot = replace(gpu, pcie_chain=(*gpu.pcie_chain, slot))
-            gpu = with_slot if with_slot.narrowest_link is slot else gpu
+        gpu = with_links(gpu, handle)
         return replace(gpu, free_bytes=pynvml.nvmlDeviceGetMemoryInfo(handle).free)
+    return gpu
+
+
+def with_links(gpu: Gpu, handle: Any) -> Gpu:
+    gpu = replace(gpu, links=nvml.links(handle), nvlink_domain=nvml.nvlink_domain(handle))
+    if slot := nvml.pcie_link(handle, str(gpu.pci_address)):
+        with_slot = replace(gpu, pcie_chain=(*gpu.pcie_chain, slot))
+        return with_slot if with_slot.narrowest_link is slot else gpu
     return gpu

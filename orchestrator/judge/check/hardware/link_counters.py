@@ -21,7 +21,7 @@ from linkgauge.orchestrator.store.schema import Row
 TIMES_ITS_LIKE = 10
 OUTAGES = ("net_carrier_changes", "ib_link_downs")
 _DROPS = ("net_drops", "ib_drops")
-EVENT_METRICS = (*OUTAGES, *_DROPS)
+EVENT_METRICS = (*OUTAGES, *_DROPS, "remapped_rows")
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,10 @@ ERROR_LIMIT = _Limit("errors", "counted {} errors", 20, 0.1, 0.25)
 """That is about ten times the bit error rate of 1e-12 which Ethernet and InfiniBand allow."""
 _DROP_LIMIT = _Limit("loss", "dropped {} packets", 100, 250, 0.5)
 """That is a thousandth of packets of 4 kB."""
+MEMORY_ERRORS = {"ecc_uncorrected_errors": 1, "remapped_rows": 1, "ecc_corrected_errors": 1000}
+"""A GPU keeps these counts for life, and no other GPU's excuse them."""
 GPU_ERRORS = {
+    **MEMORY_ERRORS,
     "nvlink_failed_recovery_errors": 1,
     "nvlink_recovery_errors": 10,
     "nvlink_integrity_errors": 10,
@@ -193,7 +196,8 @@ def check_gpu_counters(
     )
     least = _METRIC.replace_strict(GPU_ERRORS, default=None)
     least = pl.when(least == 1).then(1).otherwise(least * pl.col("minutes").clip(1))
-    usual = pl.when(pl.len() == 1).then(0).otherwise(_COUNT.quantile(0.25, "lower"))
+    has_no_like = (pl.len() == 1) | _METRIC.first().is_in(list(MEMORY_ERRORS))
+    usual = pl.when(has_no_like).then(0).otherwise(_COUNT.quantile(0.25, "lower"))
     counts = counts.with_columns(usual=usual.over("model", "metric"))
     faults = counts.filter(least <= _COUNT, TIMES_ITS_LIKE * pl.col("usual") <= _COUNT)
     for gpu in (
@@ -202,12 +206,12 @@ def check_gpu_counters(
         .to_dicts()
     ):
         component = GpuComponent(devices.ends[gpu["number"]])
+        like = f", against {gpu['usual']:,.0f} for its like" * (gpu["metric"] not in MEMORY_ERRORS)
         found.findings.append(
             Finding(
                 kind=component.kind,
                 symptom="errors",
-                message=f"{component} counted {gpu['count']:,} {gpu['metric']} {_when(gpu)}, "
-                f"against {gpu['usual']:,.0f} for its like.",
+                message=f"{component} counted {gpu['count']:,} {gpu['metric']} {_when(gpu)}{like}.",
                 measured=gpu["count"],
                 expected=gpu["usual"],
                 unit="errors",

@@ -1,5 +1,6 @@
 """A run's NICs fall into classes across hosts, and only some of them matter to the run."""
 
+from fnmatch import fnmatchcase
 from functools import cached_property
 
 import polars as pl
@@ -25,7 +26,9 @@ class NicClasses:
     - `nic` is the name of the component: a bond's name for its members, and otherwise its own.
     - `like` is equal for NICs on the same network, or in the same place, of different hosts.
     - `traffic_bytes` went through it, both ways together, if that was sampled and read.
-    - `is_used` says that rows name it, or that it carried traffic of rows that name none.
+    - `is_expected` says that the plan's `run.nics_up` covers it.
+    - `is_used` says that it is expected, that rows name it, or that it carried traffic of rows that
+      name none.
     - `is_networked` says that its host had ops with other hosts.
 
     A run that does not describe its NICs gets a row without a `number` for each with counters.
@@ -42,6 +45,7 @@ class NicClasses:
         if nics.is_empty():
             nics = pl.concat([nics, _from_counters(traffic)], how="diagonal_relaxed")
         nics = nics.with_columns(nic=pl.coalesce("part_of", "name"))
+        nics = nics.with_columns(is_expected=_is_expected(nics, nic_terms(results)))
         port = pl.format("{}:{}", "rdma_device", pl.col("rdma_port").fill_null(1))
         names = nics.select("host", "nic", link=pl.concat_list("name", "rdma_device", port))
         self._links = names.explode("link").drop_nulls().unique(["host", "link"], keep="first")
@@ -56,6 +60,11 @@ class NicClasses:
 
     def component(self, host: str, nic: str, direction: Direction | None = None) -> NicComponent:
         return NicComponent(End(host, "", nic), direction, is_alone=self._used.get(host, 0) <= 1)
+
+    def subject(self, nic: Row) -> str:
+        """Name a row of `frame` at the start of a sentence."""
+        whole = f"NIC {nic['nic']} of {nic['host']}"
+        return f"port {nic['name']} of {whole}" if nic["part_of"] else whole
 
     def about(self, nic: Row, direction: Direction | None = None) -> Row:
         """Return the fields of a finding that blames a row of `frame`."""
@@ -82,11 +91,32 @@ class NicClasses:
             nics.join(named, ["host", "nic"], "left", maintain_order="left")
             .join(hosts, "host", "left", maintain_order="left")
             .with_columns(
-                is_used=pl.coalesce("is_named", has_carried, False),
+                is_used=pl.coalesce("is_named", has_carried, False) | pl.col("is_expected"),
                 is_networked=pl.col("unnamed").is_not_null(),
             )
             .drop("is_named", "unnamed")
         )
+
+
+def nic_terms(results: Results) -> list[str]:
+    """Return the names and globs of the plan's `run.nics_up`, or `auto` alone."""
+    text = results.manifest["plan"].get("run", {}).get("nics_up")
+    return text.split(",") if text else []
+
+
+def _is_expected(nics: pl.DataFrame, terms: list[str]) -> pl.Expr:
+    """With `auto`, that is each NIC for data. The members of a bond go with it."""
+    if not terms:
+        return pl.lit(False)
+    if terms == ["auto"]:
+        # A lone host's port that is down has no network, and so seems not to be for data.
+        is_down_port = ~pl.col("is_up") & pl.col("pci_address").is_not_null()
+        is_chosen = pl.col("not_for_data").is_null() | (is_down_port & pl.col("part_of").is_null())
+    else:
+        names = {*nics["name"], *nics["rdma_device"].drop_nulls()}
+        chosen = [name for name in names if any(fnmatchcase(name, term) for term in terms)]
+        is_chosen = pl.any_horizontal(pl.col("name", "rdma_device").is_in(chosen))
+    return is_chosen.fill_null(False).any().over("host", "nic")
 
 
 def _from_counters(traffic: pl.DataFrame) -> pl.DataFrame:

@@ -3,10 +3,13 @@
 import polars as pl
 
 from linkgauge.orchestrator.judge.check.hardware.nic_classes import NicClasses
-from linkgauge.orchestrator.judge.check.hardware.pcie_chains import CHAIN_GT_PER_S, check_chains
+from linkgauge.orchestrator.judge.check.hardware.pcie_chains import (
+    CHAIN_GT_PER_S,
+    PCIE_EFFICIENCY,
+    check_chains,
+)
 from linkgauge.orchestrator.judge.findings import Finding, Judgement
 from linkgauge.orchestrator.model.hosts import nic_list
-from linkgauge.orchestrator.store.schema import Row
 
 _DIFFERENCES = {
     "model": ("the model", ("like",)),
@@ -18,7 +21,6 @@ _DIFFERENCES = {
 """Each column has its name in a sentence, and should agree among NICs with the same keys."""
 _NOTES_OF_A_SORT = 3
 _SHARE_THAT_SETS_THE_SPEED = 0.25
-_PCIE_EFFICIENCY = 0.8
 _SPEED, _IS_UP, _MATTERS = pl.col("gbit_per_s"), pl.col("is_up"), pl.col("matters")
 
 
@@ -28,6 +30,8 @@ def check_descriptions(nics: NicClasses, devices: pl.DataFrame, found: Judgement
     matters = pl.col("is_used").any().over("like") & pl.col("is_networked")
     frame = nics.frame.filter(pl.col("number").is_not_null()).with_columns(matters=matters)
     frame = frame.filter(is_for_data, pl.col("part_of").is_null() | pl.col("is_physical"))
+    # Where no traffic left the host, `check_expected_nics` has said all that there is to say.
+    frame = frame.filter(pl.col("is_networked") | ~pl.col("is_expected"))
     if frame.is_empty():
         return
     own = Judgement()
@@ -56,7 +60,7 @@ def _check_states(frame: pl.DataFrame, nics: NicClasses, found: Judgement) -> No
     found.findings += (
         Finding(
             symptom="down",
-            message=f"{_subject(nic)} is down. Its like is up in {nic['up']:,} of "
+            message=f"{nics.subject(nic)} is down. Its like is up in {nic['up']:,} of "
             f"{nic['count']:,} hosts.",
             **nics.about(nic),
         )
@@ -83,7 +87,7 @@ def _check_speeds(ports: pl.DataFrame, nics: NicClasses, found: Judgement) -> No
     found.findings += (
         Finding(
             symptom="below_rating",
-            message=f"{_subject(nic)} has negotiated {nic['gbit_per_s']:g} Gbit/s, against "
+            message=f"{nics.subject(nic)} has negotiated {nic['gbit_per_s']:g} Gbit/s, against "
             f"{nic['expected']:g} Gbit/s for its like in other hosts.",
             measured=nic["gbit_per_s"] / 8,
             expected=nic["expected"] / 8,
@@ -107,7 +111,7 @@ def _check_chains(
     cpus = devices.filter(pl.col("uuid").is_null()).group_by("host").agg(cpu=pl.first("model"))
     ports = ports.join(cpus, "host", "left", maintain_order="left").with_columns(
         like=pl.struct("like", "model", "cpu").hash(),
-        matters=_MATTERS & (_PCIE_EFFICIENCY * CHAIN_GT_PER_S < _SPEED).fill_null(True),
+        matters=_MATTERS & (PCIE_EFFICIENCY * CHAIN_GT_PER_S < _SPEED).fill_null(True),
     )
     check_chains(ports, "NIC", lambda nic: nics.component(nic["host"], nic["nic"]), found)
 
@@ -132,8 +136,3 @@ def _note_groups(nics: pl.DataFrame, keys: tuple[str, str], words: str, found: J
 
 def _listed(nics: pl.DataFrame) -> str:
     return f"NIC {nic_list(nics.select('host', 'name').iter_rows())}"
-
-
-def _subject(nic: Row) -> str:
-    whole = f"NIC {nic['nic']} of {nic['host']}"
-    return f"port {nic['name']} of {whole}" if nic["part_of"] else whole

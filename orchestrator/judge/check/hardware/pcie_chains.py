@@ -10,6 +10,7 @@ from linkgauge.orchestrator.model.hosts import host_list
 from linkgauge.orchestrator.store.schema import Row
 
 CHAIN_GT_PER_S = pl.col("narrowest_gt_per_s") * pl.col("narrowest_width")
+PCIE_EFFICIENCY = 0.8
 _HOSTS_FOR_A_DESIGN = 3
 
 

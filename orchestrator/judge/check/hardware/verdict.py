@@ -3,12 +3,15 @@
 import polars as pl
 
 from linkgauge.orchestrator.judge.check.hardware import gpus, link_counters
+from linkgauge.orchestrator.judge.check.hardware.census import check_census
 from linkgauge.orchestrator.judge.check.hardware.congestion import (
     CONGESTION_METRICS,
     check_congestion,
 )
 from linkgauge.orchestrator.judge.check.hardware.domains import check_domains
+from linkgauge.orchestrator.judge.check.hardware.expected_nics import check_expected_nics
 from linkgauge.orchestrator.judge.check.hardware.fallbacks import check_fallbacks
+from linkgauge.orchestrator.judge.check.hardware.gpu_memory import check_rows
 from linkgauge.orchestrator.judge.check.hardware.nic_classes import NicClasses
 from linkgauge.orchestrator.judge.check.hardware.nic_descriptions import check_descriptions
 from linkgauge.orchestrator.judge.check.hardware.nic_ratings import check_ratings
@@ -28,6 +31,8 @@ def check_hardware(results: Results, found: Judgement) -> None:
     if results.tests:
         wanted = ((test.params["expect"] or {}).get("gpus_per_host") or 0 for test in results.tests)
         gpus.check_gpu_counts(results.devices, max(wanted), found)
+    check_census(results, found)
+    check_rows(results, found)
     gpus.check_links(results.device_index, found)
     check_unlinked_gpus(results.device_index, found)
     _check_nics_and_counters(results, found)
@@ -39,6 +44,7 @@ def _check_nics_and_counters(results: Results, found: Judgement) -> None:
     ranges, congestion = ranges.filter(~is_congestion), ranges.filter(is_congestion)
     rises = rises_of(results, ranges)
     nics = NicClasses(results, needs_traffic=link_counters.needs_traffic(ranges))
+    check_expected_nics(results, nics, found)
     check_descriptions(nics, results.devices, found)
     link_counters.check_nic_counters(results, nics, rises, found)
     check_retries(results, nics, ranges, rises, found)

@@ -13,8 +13,16 @@ from linkgauge.orchestrator.judge.check.inside.suspects import (
     gpus_at_ends,
     lone_links,
 )
-from linkgauge.orchestrator.judge.findings import Finding, Judgement, Note, about, messages
+from linkgauge.orchestrator.judge.findings import (
+    Finding,
+    Judgement,
+    Note,
+    about,
+    gpu_list,
+    messages,
+)
 from linkgauge.orchestrator.model.component import LinkComponent
+from linkgauge.orchestrator.model.hosts import in_order
 from linkgauge.orchestrator.model.units import counted
 from linkgauge.orchestrator.results.query import DeviceIndex
 
@@ -28,7 +36,7 @@ _RETEST_DEFICIT = 1 - pl.col("retest") / pl.col("expected")
 def check_slowness(title: str, group: PeerGroup, devices: DeviceIndex, found: Judgement) -> None:
     scatter = f"like measurements scatter by {group.noise:.0%}"
     if group.is_too_noisy:
-        found.note(f"{title}: too noisy to tell: {scatter}.")
+        found.note(f"{title}: too noisy to tell: {scatter}.", "in_doubt")
         return
     found.compared += len(group.rows)
     found.tested |= _tested_gpus(group, devices)
@@ -97,8 +105,20 @@ def _judge_lone_links(
     )
     convicted = lone_links(left.filter(is_convicted), devices)
     found.findings += (_finding(title, link, group) for link in convicted)
+    is_open = ~was_retested & ~is_convicted & DEFICIT.gt(group.lone_tolerance(False))
+    _note_doubts(title, left.filter(is_open), devices, found)
     others = left.filter((was_retested.any() & ~is_convicted.any()).over(LINK))
     return [link for link in lone_links(others, devices) if _has_recovered(link, group)]
+
+
+def _note_doubts(title: str, rows: pl.DataFrame, devices: DeviceIndex, found: Judgement) -> None:
+    """A GPU that is slow in a measurement too unsteady to convict it is not cleared either."""
+    if gpus := in_order(gpus_at_ends(rows, devices)):
+        message = (
+            f"{title}: {gpu_list(gpus)} fell up to {rows.select(DEFICIT.max()).item():.0%} short "
+            "of their like, in measurements that were unstable or did not overlap."
+        )
+        found.notes.append(Note(message, code="in_doubt", doubted=tuple(gpus)))
 
 
 def _has_recovered(suspect: SlowComponent, group: PeerGroup) -> bool:
