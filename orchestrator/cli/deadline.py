@@ -18,8 +18,7 @@ from linkgauge.orchestrator.model.interrupts import Interrupt
 from linkgauge.orchestrator.model.units import format_seconds
 
 _TO_STOP_S, _TO_EXIT_S, _TO_DIE_S = 4.0, 0.5, 0.1
-"""The three steps come so long before the deadline. A short deadline has shorter margins."""
-_FULL_MARGINS_FROM_S = 16.0
+"""The three steps come so long before the deadline, the first at most a quarter of it."""
 
 
 class Deadline:
@@ -31,14 +30,14 @@ class Deadline:
 
     def start(self, seconds: float, last_words: Callable[[Stopped], None]) -> None:
         """Count from the start of the process, since Python and its libraries take time to load."""
-        end_s, scale = time.monotonic() - _age_s() + seconds, min(1, seconds / _FULL_MARGINS_FROM_S)
+        end_s = time.monotonic() - _age_s() + seconds
         cause = f"it could not finish within its deadline of {format_seconds(seconds)}"
 
         def has_closed_by(margin_s: float) -> bool:
-            return self._closed.wait(max(0, end_s - scale * margin_s - time.monotonic()))
+            return self._closed.wait(max(0, end_s - margin_s - time.monotonic()))
 
         def watch() -> None:
-            if has_closed_by(_TO_STOP_S):
+            if has_closed_by(max(_TO_EXIT_S, min(_TO_STOP_S, seconds / 4))):
                 return
             if not self._interrupt.is_set():
                 self._interrupt.cause = cause
@@ -52,7 +51,7 @@ class Deadline:
                 os._exit(Stopped.exit_code if self.exit_code is None else self.exit_code)
 
         # A deadline that has passed already still gets the time for its last words.
-        alarm_s = max(end_s - scale * _TO_DIE_S - time.monotonic(), _TO_EXIT_S)
+        alarm_s = max(end_s - _TO_DIE_S - time.monotonic(), _TO_EXIT_S)
         signal.setitimer(signal.ITIMER_REAL, alarm_s)
         self._watcher = threading.Thread(target=watch, daemon=True)
         self._watcher.start()

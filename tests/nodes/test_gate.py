@@ -67,7 +67,7 @@ def test_ratings_and_siblings_name_each_fault_without_a_baseline(tmp_path):
     expected = {
         "node1": "has 8 GPUs, against 9 expected",
         "node1:G0": "is lost",
-        "node1:G1": "63 GB/s of PCIe",
+        "node1:G1": "the host link from R0C0 to R0G1",
         "node1:G2": "TFLOP/s",
         "node1:G3": "only a reset",
         "node1:G4": "needs repair",

@@ -11,17 +11,17 @@ from tests.support.commands import invoke
 
 HANGING = """
 import ctypes, sys, threading
-from linkgauge.orchestrator.cli.deadline import Deadline
+from linkgauge.orchestrator.cli.deadline import Deadline, _age_s
 from linkgauge.orchestrator.model.interrupts import Interrupt
 deadline = Deadline(Interrupt())
-deadline.start(1, lambda stop: print(stop, flush=True))
+deadline.start(_age_s() + 1, lambda stop: print(str(stop).partition(" of ")[0], flush=True))
 """
 
 
 @pytest.mark.parametrize(
     ("hang", "code", "said"),
     [
-        ("threading.Event().wait()", 3, "it could not finish within its deadline of 1 s\n"),
+        ("threading.Event().wait()", 3, "it could not finish within its deadline\n"),
         ("deadline.exit_code = 1; threading.Event().wait()", 1, ""),
         ("ctypes.PyDLL(None).sleep(3600)", -signal.SIGALRM, ""),  # It keeps Python's lock.
     ],
