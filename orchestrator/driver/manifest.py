@@ -8,7 +8,7 @@ from typing import Any
 import polars as pl
 
 from linkgauge.orchestrator.model.cluster import Cluster
-from linkgauge.orchestrator.plan.model import Plan
+from linkgauge.orchestrator.plan.model import Plan, RunKeys
 from linkgauge.orchestrator.planner.outline import Outline
 from linkgauge.orchestrator.store.manifest import Manifest, describe_environment, new_manifest, now
 from linkgauge.orchestrator.store.reader import StoredRun, empty_rows
@@ -109,7 +109,7 @@ def describe_resumed(earlier: StoredRun) -> Manifest:
     return kept | {
         "format_version": FORMAT_VERSION,
         "status": "running",
-        "plan": manifest["plan"] | {"tests": earlier.test_entries},
+        "plan": {"run": RunKeys().model_dump(), **manifest["plan"], "tests": earlier.test_entries},
         "resumed": [*manifest.get("resumed", ()), entry],
     }
 

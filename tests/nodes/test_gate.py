@@ -146,6 +146,17 @@ def test_the_runtime_never_sees_a_gpu_that_may_be_in_use(tmp_path):
     assert {row["dst_device"] for row in run.rows(path="peer", status="ok")} == {"R0G5", "R0G7"}
 
 
+def test_a_worker_that_replaces_a_crashed_one_does_not_see_a_busy_gpu_either(tmp_path):
+    nodes = node(tmp_path, 2)
+    nodes.hosts[0]["notes_visible_gpus"] = True
+    visibility = {"CUDA_VISIBLE_DEVICES": f"GPU-{nodes.gpu(0, 1)['uuid']}"}
+    nodes.python(
+        "from linkgauge.workers.process.worker import Worker, m\n"
+        f"Worker().handle(m.Setup(0, (-1, 0), False, b'', visibility={visibility}))"
+    )
+    assert nodes.noted("visible") == ["1"]
+
+
 def test_a_busy_amd_gpu_is_hidden_too(tmp_path):
     nodes = node(tmp_path, 3, "mi300x")
     nodes.gpu(0, 0)["processes"] = [4242]
