@@ -8,7 +8,7 @@ from typing import Any
 import polars as pl
 
 from linkgauge.orchestrator.model.cluster import Cluster
-from linkgauge.orchestrator.plan.model import Plan
+from linkgauge.orchestrator.plan.model import Plan, RunKeys
 from linkgauge.orchestrator.planner.outline import Outline
 from linkgauge.orchestrator.store.manifest import Manifest, describe_environment, new_manifest, now
 from linkgauge.orchestrator.store.reader import StoredRun, empty_rows
@@ -84,6 +84,7 @@ def describe_plan(plan: Plan) -> Manifest:
         "text": plan.text,
         "overrides": plan.overrides,
         "counters": plan.counters.model_dump(),
+        "run": plan.run.model_dump(),
         "tests": [
             {
                 "name": test.name,
@@ -108,7 +109,7 @@ def describe_resumed(earlier: StoredRun) -> Manifest:
     return kept | {
         "format_version": FORMAT_VERSION,
         "status": "running",
-        "plan": manifest["plan"] | {"tests": earlier.test_entries},
+        "plan": {"run": RunKeys().model_dump(), **manifest["plan"], "tests": earlier.test_entries},
         "resumed": [*manifest.get("resumed", ()), entry],
     }
 
@@ -130,6 +131,9 @@ def describe_run(outline: Outline, dispatcher: str, versions: Mapping[str, str])
                 "hostname": h.hostname or h.host,
                 "slurm_name": h.slurm_name,
                 "versions": h.versions,
+                "boot_id": h.boot_id,
+                "gpu_problem": h.gpu_problem,
+                "census": {gpu.uuid: gpu.why_untested for gpu in h.gpus} if h.visibility else None,
             }
             for h in hosts
         },
