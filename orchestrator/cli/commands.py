@@ -82,6 +82,8 @@ def run(
         if not has_run:
             say_unchecked(stop)
             return stop.exit_code
+    if isinstance(dispatcher, LocalDispatcher):
+        dispatcher.dismiss()
     results = open_results(directory)
     verdict = check(results)
     if not is_large(results):  # That of a larger run waits until a history needs it.

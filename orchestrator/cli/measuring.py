@@ -53,6 +53,8 @@ def run(dispatch: str, **given: Any) -> None:
     with closing(Deadline(interrupt)) as deadline, dispatching(dispatch) as dispatcher:
         if dispatcher is None:
             return
+        if dispatcher.name == "local":
+            dispatcher.start(1)  # It loads while the driver does.
         from linkgauge.orchestrator.cli import commands
 
         code = deadline.exit_code = commands.run(dispatcher, interrupt, deadline, **given)

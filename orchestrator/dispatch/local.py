@@ -51,8 +51,12 @@ class LocalDispatcher:
         self._ranks.pop(self._agents[rank].channel, None)
         self._agents[rank].end()
 
-    def close(self, exit_code: int = 0) -> None:
-        for agent in self._agents:  # All are told first, so that they end side by side.
+    def dismiss(self) -> None:
+        """Tell the agents to end, without waiting. A worker needs half a second to free its GPU."""
+        for agent in self._agents:
             agent.channel.close()
+
+    def close(self, exit_code: int = 0) -> None:
+        self.dismiss()
         for agent in self._agents:
             agent.end(_GRACE_S)

@@ -204,6 +204,7 @@ class Engine(KeyGroup):
             cu_numbers(self.cu_mask) if self.cu_mask else (),
             self.single_stream,
             self.block_order,
+            fills_sm=self.rate is not None,
         )
         return replace(self._tuning, kernel=kernel)
 

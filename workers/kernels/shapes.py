@@ -104,6 +104,8 @@ class LaunchShape:
         if any(form.bulk for form in forms):
             stages = min(_MAX_BULK_STAGES, limits.dynamic_shared_bytes // BULK_STAGE_BYTES)
             shared_bytes = max(shared_bytes, stages * BULK_STAGE_BYTES)
+            if kernel.fills_sm:  # Every other block would need 1 KiB, which is then not left.
+                shared_bytes = limits.dynamic_shared_bytes
             defines |= {
                 "BULK_STAGE_BYTES": BULK_STAGE_BYTES,
                 "BULK_STAGES": stages,

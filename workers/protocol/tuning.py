@@ -64,6 +64,8 @@ class KernelTuning:
     block_order: BlockOrder = "sequential"
     search: tuple[int, int | None] | None = None
     """The driver looks for the best block count between these two."""
+    fills_sm: bool = False
+    """A block leaves as little of its SM to other kernels as it can without getting slower."""
 
 
 @record

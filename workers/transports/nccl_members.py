@@ -89,9 +89,12 @@ class TaskMembers:
         if context.communicators == "once":
             context.borrowed.callback(self.kept.leave)
         nccl_log().forget_warnings()
+        self._backends = context.backends
 
     def register(self, team: Team, device: Device, position: int, sharing: Sharing) -> None:
         self._places.setdefault(team.id, {})[device] = position, sharing
+        # Later, on a GPU that ranks share, each round trip would wait for the others' kernels.
+        self._backends.gpu(device.index).gpu.align_clock()
         if position == 0 and not self._is_reusing and team.id not in self._ids:
             self._ids[team.id] = nccl.unique_id()
 

@@ -28,7 +28,8 @@ from linkgauge.workers.protocol.ops import (
 _UNSTABLE_SPREAD = 0.10
 _MIN_OVERLAP_WITH_BACKGROUND = 0.9
 _MIN_SHARE_OF_POSSIBLE_OVERLAP = 0.75
-_MIN_LEAD_OF_LAUNCHES = 2
+_MIN_LEAD_OF_CALLS, _MIN_LEAD_OF_STEPS = 2, 1.25
+"""A call of NCCL's, and a workload's step, must take so many times as long as launching it."""
 _NOT_SIDE_BY_SIDE = {"chase", "pingpong", "collective"}
 """It says nothing about these ops how far they ran at the same time as others."""
 
@@ -122,10 +123,11 @@ def _wait_for_launches(step: PlannedStep, ops: PackedIntervals, outcome: Outcome
         index: max(own.get("launch_s", 0.0) for own in by_rank.values())
         for index, by_rank in outcome.details.items()
     }
+    least_s = {index: _MIN_LEAD_OF_STEPS * launch_s for index, launch_s in launches_s.items()}
     if in_teams := [i for alike in step.kinds if alike.example.team for i in alike.indices]:
-        launches_s |= dict.fromkeys(in_teams, max(launches_s.get(i, 0.0) for i in in_teams))
-    least_s = [_MIN_LEAD_OF_LAUNCHES * launches_s.get(index, 0.0) for index in ops.indices]
-    return np.less(ops.medians_s, least_s)
+        slowest_s = max(launches_s.get(index, 0.0) for index in in_teams)
+        least_s |= dict.fromkeys(in_teams, _MIN_LEAD_OF_CALLS * slowest_s)
+    return np.less(ops.medians_s, [least_s.get(index, 0.0) for index in ops.indices])
 
 
 def _ops(step: PlannedStep, indices: Sequence[int]) -> list[RoutedOp]:

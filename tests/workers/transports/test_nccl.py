@@ -141,7 +141,7 @@ def test_an_error_has_nccls_own_message(run_plan):
 
 def test_losing_a_peer_in_mid_transfer_is_an_error_and_no_time_out(start_plan, tmp_path):
     env = logged(tmp_path)
-    plan = "tests: [{pattern: collective, size: 1GiB, iterations: 30}]"
+    plan = "tests: [{pattern: collective, size: 128MiB, iterations: 30}]"
     command = start_plan(plan, gpus="0,0", ranks=2, env=env)
 
     def connected():

@@ -27,6 +27,8 @@ _UNSHARED = Sharing()
 _HIGH_PRIORITY = -1
 _MAX_DYNAMIC_SHARED_BYTES = 8
 _NOT_READY = 600
+_ANCHOR_LIFE_NS = 100_000_000
+"""The two clocks drift apart by a microsecond at most in this time."""
 _PEER_ACCESS_ALREADY_ENABLED = 704
 
 
@@ -202,7 +204,9 @@ class GpuContext:
         """Tie an event to the host's clock, to within the few microseconds of a round trip."""
         self.use()
         with self._anchor_lock:
-            event = self._anchor[0]
+            event, anchor_ns = self._anchor
+            if time.monotonic_ns() - anchor_ns < _ANCHOR_LIFE_NS:
+                return
             best_ns = None
             for attempt in range(20):
                 before_ns = time.monotonic_ns()

@@ -1,5 +1,6 @@
 """Runs a Python workload on a GPU stream of linkgauge's choice, and checks that it stays there."""
 
+import math
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -21,6 +22,7 @@ from linkgauge.workers.workloads.functions.built import Built
 
 T = TypeVar("T")
 
+_STEPS_IN_A_ROW = 4
 _TRIES = 3
 """A step is at fault only if it shows so many times, since the host may pause at any moment."""
 _MIN_STRAY_S, _MIN_STRAY_SHARE = 1e-4, 0.05
@@ -42,10 +44,10 @@ class OnGpu:
         resources.callback(pytorch.empty_cache)
         pytorch.carve_out(sharing.spared_sms, resources)
         step = self._built.step
-        self._times_s(stream, step)  # a new stream or carve-out needs new kernels and memory
+        self._times_s(stream, step, 1)  # a new stream or carve-out needs new kernels and memory
         if as_graph:
             step = self._on(stream, lambda: self._captured(stream, resources))
-        launch_s, _, _ = self._times_s(stream, step)
+        launch_s, _, _ = self._times_s(stream, step, _STEPS_IN_A_ROW)
         lane = FunctionLane(self._gpu, stream, lambda: self._on(stream, step))
         details = {"launch_s": launch_s, "graph": as_graph}
         return Work(lane, lambda: self._on(stream, self._built.verify), details=details)
@@ -70,12 +72,16 @@ class OnGpu:
             return pytorch.captured(self._built.step, resources)
         return captured([(self._gpu, stream)], self._built.step, resources)
 
-    def _times_s(self, stream: Any, step: Callable[[], object]) -> tuple[float, float, float]:
-        """Run a step. Return when it was launched, its stream was idle, and the GPU was."""
+    def _times_s(
+        self, stream: Any, step: Callable[[], object], count: int
+    ) -> tuple[float, float, float]:
+        """Run steps. Return the quickest launch, and when their stream and the GPU were idle."""
         self._gpu.use()
-        began_s = time.monotonic()
-        self._on(stream, step)
-        launched_s = time.monotonic() - began_s
+        began_s, launched_s = time.monotonic(), math.inf
+        for _ in range(count):
+            before_s = time.monotonic()
+            self._on(stream, step)
+            launched_s = min(launched_s, time.monotonic() - before_s)
         stream.synchronize()
         ended_s = time.monotonic() - began_s
         runtime.deviceSynchronize()
@@ -83,14 +89,14 @@ class OnGpu:
 
     def _check_streams(self, stream: Any) -> None:
         """Refuse a step whose time on its stream would not be the time of its work."""
-        self._times_s(stream, self._built.step)  # this compiles and loads
-        tries = [self._times_s(stream, self._built.step) for _ in range(_TRIES)]
+        self._times_s(stream, self._built.step, 1)  # this compiles and loads
+        tries = [self._times_s(stream, self._built.step, _STEPS_IN_A_ROW) for _ in range(_TRIES)]
         if all(idle - own > max(_MIN_STRAY_S, _MIN_STRAY_SHARE * own) for _, own, idle in tries):
             raise WorkError(
                 "the step leaves work on another stream, where it cannot be timed. Launch on the "
                 "current stream, or make that wait for your own streams at the end of the step"
             )
-        decoy_s = _MIN_DECOY_S + 3 * min(idle for _, _, idle in tries)
+        decoy_s = _MIN_DECOY_S + min(idle for _, _, idle in tries)
         if all(self._waits_for_others(stream, decoy_s) for _ in range(_TRIES)):
             raise WorkError(
                 "the step waits for the whole GPU, and so its time would include the traffic's. "
