@@ -59,8 +59,8 @@ def tune(
 
 def _schedules(of_study: Schedule) -> tuple[Schedule, Schedule]:
     """Return the schedules of a trial and of a confirmation. The GPU is already warm."""
-    full = replace(of_study, settle_s=of_study.settle_s / 4, verify_each=False, one_by_one=False)
-    return replace(full, duration_s=full.duration_s / 3), full
+    full = replace(of_study, settle_s=of_study.settle_s / 2, verify_each=False, one_by_one=False)
+    return replace(full, settle_s=full.settle_s / 2, duration_s=full.duration_s / 3), full
 
 
 def _search(space: "Settings", times_s: dict[Overlap, float]) -> Iterator[Overlap]:
