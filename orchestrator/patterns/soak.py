@@ -13,8 +13,8 @@ from linkgauge.orchestrator.model.units import format_seconds
 from linkgauge.orchestrator.patterns import fields
 from linkgauge.orchestrator.patterns.base import ClusterMismatch, Pattern, Step
 from linkgauge.orchestrator.patterns.fabric import EndpointFlow, Fabric
-from linkgauge.orchestrator.patterns.gemm_interference import GemmShape
 from linkgauge.orchestrator.patterns.groups import Nics, Pairwise
+from linkgauge.orchestrator.patterns.workloads import GemmShape
 from linkgauge.workers.protocol.ops import Gemm, Mode, Op, Schedule, Transfer
 
 _DEFAULT_DURATION_S = 600.0
@@ -22,7 +22,7 @@ _MIN_STEPS, _MAX_STEPS = 4, 200_000
 _STEPS_FOR_FOUR_PARTNERS = 16
 """A shorter soak has only two partners for each NIC, so that every link is measured often."""
 _AUTO_HOST_BYTES = 16 << 20
-_GPU_SIDE, _CPU_SIDE = 16_384, 1024
+_GPU_SIDE = 16_384
 _RDMA_ITERATION_S, _MAX_MESSAGES = 0.02, 64
 """Every iteration is stored, so those of GPUs and of fast NICs are made long."""
 
@@ -98,13 +98,10 @@ class Soak(Pattern):
     def _gemms(self, cluster: Cluster) -> list[Gemm]:
         """Put a GEMM on each GPU, and on each rank's cores in a host that has none."""
         shape, gemms = self.gemm, list[Gemm]()
+        large = shape.model_copy(update={"m": shape.m or shape.n or shape.k or _GPU_SIDE})
         for ranks in cluster.hosts.values():
-            gpus = [device for rank in ranks for device in rank.gpu_devices]
-            side = shape.m or shape.n or shape.k or (_GPU_SIDE if gpus else _CPU_SIDE)
-            sides = (shape.m or side, shape.n or side, shape.k or side)
-            dtype = shape.dtype or ("fp16" if gpus else "fp32")
-            devices = gpus or [rank.home for rank in ranks]
-            gemms += (Gemm(device, *sides, dtype, shape.threads) for device in devices)
+            on_gpus = [large.on(device) for rank in ranks for device in rank.gpu_devices]
+            gemms += on_gpus or [shape.on(rank.home) for rank in ranks]
         return gemms
 
 

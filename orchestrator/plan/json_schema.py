@@ -13,7 +13,7 @@ from linkgauge.orchestrator.patterns.keys import model_of
 from linkgauge.orchestrator.plan import ranges
 from linkgauge.orchestrator.plan.descriptions import DESCRIPTIONS
 from linkgauge.orchestrator.plan.entry import DEFAULT_TRAFFIC
-from linkgauge.orchestrator.plan.model import Counters
+from linkgauge.orchestrator.plan.model import Counters, RunKeys
 
 Schema = dict[str, Any]
 
@@ -47,7 +47,9 @@ def plan_schema() -> Schema:
         "defaults": _mapping(_any_keys(of_tests)) | {"type": ["object", "null"]},
         "counters": _mapping(definitions.keys(Counters, is_swept=False))
         | {"type": ["object", "null"]},
+        "run": _mapping(definitions.keys(RunKeys, is_swept=False)) | {"type": ["object", "null"]},
         "tests": _list(_reference("a_test")),
+        "folder": {"type": "string"},
     }
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
@@ -78,6 +80,9 @@ class _Definitions:
     def _key(self, key: str, field: FieldInfo, is_swept: bool) -> Schema:
         if key == "traffic":
             forms = [_reference("the_traffic")]
+        elif key == "workload":
+            forms = [*self._forms(field.annotation, (), is_swept), {"type": "string"}]
+            forms.append({"allOf": [{"required": ["pattern"]}, _reference("the_traffic")]})
         else:
             forms = self._forms(field.annotation, field.metadata, is_swept)
             if is_swept and ranges.quantity_of(field.annotation, field.metadata):
@@ -114,7 +119,7 @@ class _Definitions:
 
 
 def _scalar(kind: Any, reader: FromText) -> list[Schema]:
-    if kind is bool:
+    if bool in (kind, *get_args(kind)):
         return [{"type": "boolean"}, _spelt(reader.words)]
     if reader.words:
         return _words(reader.words)

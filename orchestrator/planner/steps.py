@@ -17,7 +17,8 @@ from linkgauge.orchestrator.planner import cost
 from linkgauge.orchestrator.planner.alike import AlikeOps, Router
 from linkgauge.orchestrator.planner.skips import NoPath, SkipCode, SkippedOp
 from linkgauge.orchestrator.planner.teams import form_teams
-from linkgauge.workers.protocol.ops import Device, RoutedOp, Schedule, Transfer
+from linkgauge.orchestrator.planner.untested_gpus import obstacle_of_others
+from linkgauge.workers.protocol.ops import Device, Function, RoutedOp, Schedule, Transfer
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,10 @@ class PlannedStep:
     @cached_property
     def has_background(self) -> bool:
         return any(alike.example.op.background for alike in self.kinds)
+
+    @cached_property
+    def runs_users_code(self) -> bool:
+        return any(isinstance(alike.example.op, Function) for alike in self.kinds)
 
     @cached_property
     def searches(self) -> bool:
@@ -135,6 +140,8 @@ def _route(
             if left_out and (absent := [d.rank for d in op.devices if d.rank in left_out]):
                 skipped.append(SkippedOp(index, op, left_out[absent[0]], "left_out"))
                 continue
+            if cluster.has_untested_gpus and (obstacle := obstacle_of_others(op, cluster)):
+                raise NoPath(obstacle)
             # The seeds lie far apart, because an op's sources take consecutive seeds.
             seed = (base_seed + index * 0x9E3779B1) % 2**32
             with_paths.append(router.routed(index, op, seed))

@@ -80,6 +80,7 @@ class LaunchShape:
         else:
             # A read over PCIe takes three times as long, so it needs more loads in flight.
             is_far = all(len(op.sources) == 1 and not op.src.is_gpu for op in ops)
+            is_far &= tuning.rate is None  # a pace needs registers of its own
             limit = 640 if kernel.single_stream else 768  # any more would spill registers
             threads = kernel.block_size or (limit if is_far and limits.wave_size == 32 else 512)
             blocks = [op.blocks or limits.sm_count for op in ops]
@@ -97,11 +98,14 @@ class LaunchShape:
             "CONTIGUOUS": int(kernel.partition == "contiguous"),
             "SKEW": tuning.offset_bytes % 4,
             "SINGLE_STREAM": int(kernel.single_stream),
+            "PACED": int(tuning.rate is not None),
         }
         shared_bytes = kernel.shared_bytes
         if any(form.bulk for form in forms):
             stages = min(_MAX_BULK_STAGES, limits.dynamic_shared_bytes // BULK_STAGE_BYTES)
             shared_bytes = max(shared_bytes, stages * BULK_STAGE_BYTES)
+            if kernel.fills_sm:  # Every other block would need 1 KiB, which is then not left.
+                shared_bytes = limits.dynamic_shared_bytes
             defines |= {
                 "BULK_STAGE_BYTES": BULK_STAGE_BYTES,
                 "BULK_STAGES": stages,
@@ -115,7 +119,7 @@ class LaunchShape:
 def _takes_short_blocks(op: Transfer) -> bool:
     kernel = op.tuning.kernel
     is_plain = not kernel.single_stream and kernel.method != "bulk" and not kernel.shared_bytes
-    return op.blocks is None and op.tuning.sub_iterations == 1 and is_plain
+    return op.blocks is None and op.tuning.sub_iterations == 1 and is_plain and not op.paced_s
 
 
 def _form(op: Transfer, blocks: int, threads: int, limits: GpuLimits) -> KernelForm:

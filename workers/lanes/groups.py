@@ -77,6 +77,7 @@ class GroupRunner:
             [call for calls in group for call in calls]
             for group in zip_longest(*(lane.groups for lane, _ in lanes), fillvalue=())
         ]
+        self.streams = [(member.gpu, member.stream) for member in self._members]
         self._launch = lanes[0][0].launch
         self._gate = Gate.shared("groups")
         self._thread = ThreadGroup()
@@ -86,10 +87,10 @@ class GroupRunner:
         self.warm_up(1)  # NCCL connects and loads its kernels at the first call
         self._iterate: Callable[[], None] = self._call_repeatedly
         if self._launch.graph:
-            streams = [(member.gpu, member.stream) for member in self._members]
-            self._iterate = captured(streams, self._call_repeatedly, lanes[0][0].resources)
-            self._iterate()  # the first replay uploads the graph, which must not wait for a gate
-            self.warm_up(0)
+            self._iterate = captured(self.streams, self._call_repeatedly, lanes[0][0].resources)
+            for _ in range(2):  # the first replay also uploads the graph
+                self._timed(self._iterate, self._launch.calls)
+                self.warm_up(0)
         self._calls_ahead = 1
         """That first call counts as one of the schedule's warm-ups."""
 
@@ -99,21 +100,20 @@ class GroupRunner:
         is_counted = not (schedule.duration_s or schedule.settle_s)
         batch = min(launch.batch, schedule.iterations + 1) if is_counted else launch.batch
         calls = sum(map(len, self._groups)) + 25 * members * len(self._groups)
-        calls = 25 * members if launch.graph else calls * launch.calls
-        return (batch + 1) * calls * 2e-6 + 1e-3
+        return launch.is_gated * (batch + 1) * calls * launch.calls * 2e-6 + 1e-3
 
     def warm_up(self, count: int) -> None:
         """Make the calls so many times, and wait for them. An op in place is verified by one."""
         count, self._calls_ahead = count - self._calls_ahead, 0
         for _ in range(count):
-            began_s = time.monotonic()
-            self._call()
-            took_s = time.monotonic() - began_s
-            for lane, _ in self._lanes:
-                lane.launch_s = min(lane.launch_s, took_s)
+            self._timed(self._call)
         events = self._queue(0)
         self._wait_for(events)
         self._recycle(events)
+
+    def launch(self) -> Callable[[], None]:
+        self._iterate()
+        return self._check
 
     def start(self, start_ns: int) -> None:
         run = self._run_in_background if self._recording.background else self._run
@@ -122,6 +122,14 @@ class GroupRunner:
     def wait(self, background: bool) -> None:
         if background or not self._recording.background:
             self._thread.wait()
+
+    def _timed(self, launch: Callable[[], None], calls: int = 1) -> None:
+        """Launch so many calls, and keep the least time that the host has needed for one."""
+        began_s = time.monotonic()
+        launch()
+        took_s = (time.monotonic() - began_s) / calls
+        for lane, _ in self._lanes:
+            lane.launch_s = min(lane.launch_s, took_s)
 
     def _call_repeatedly(self) -> None:
         for _ in range(self._launch.calls):

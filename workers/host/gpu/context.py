@@ -27,6 +27,8 @@ _UNSHARED = Sharing()
 _HIGH_PRIORITY = -1
 _MAX_DYNAMIC_SHARED_BYTES = 8
 _NOT_READY = 600
+_ANCHOR_LIFE_NS = 100_000_000
+"""The two clocks drift apart by a microsecond at most in this time."""
 _PEER_ACCESS_ALREADY_ENABLED = 704
 
 
@@ -65,7 +67,7 @@ class GpuContext:
         self._peers = {ordinal}
         self._anchor = (runtime.eventCreate(), 0)
         self._anchor_lock = threading.Lock()
-        """The threads of a GEMM and of NCCL's traffic both move the anchor, and both read it."""
+        """The threads of a workload and of its traffic both move the anchor, and both read it."""
         self._clock_stream = cupy.cuda.Stream(non_blocking=True)
 
     @staticmethod
@@ -180,6 +182,21 @@ class GpuContext:
         runtime.eventSynchronize(event)  # this raises an error that the query only returns
         return True
 
+    def wait_for(self, event: int) -> None:
+        runtime.eventSynchronize(event)
+
+    def join(self, streams: Sequence[Any]) -> int:
+        """Make some streams of this GPU wait for each other, and return an event after them all."""
+        first, *others = streams
+        self.use()
+        for stream in others:
+            runtime.streamWaitEvent(first.ptr, event := self.record(stream))
+            self.recycle([event])
+        joined = self.record(first)
+        for stream in others:
+            runtime.streamWaitEvent(stream.ptr, joined)
+        return joined
+
     def recycle(self, events: Iterable[int]) -> None:
         self._events.extend(events)
 
@@ -187,7 +204,9 @@ class GpuContext:
         """Tie an event to the host's clock, to within the few microseconds of a round trip."""
         self.use()
         with self._anchor_lock:
-            event = self._anchor[0]
+            event, anchor_ns = self._anchor
+            if time.monotonic_ns() - anchor_ns < _ANCHOR_LIFE_NS:
+                return
             best_ns = None
             for attempt in range(20):
                 before_ns = time.monotonic_ns()

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from linkgauge.orchestrator.judge.blame import Blame
+from linkgauge.orchestrator.judge.check.evidence import metric_in
 from linkgauge.orchestrator.judge.check.in_time import ops as timed
 from linkgauge.orchestrator.judge.check.in_time.causes import (
     COST,
@@ -76,7 +77,7 @@ def check_windows(results: Results, steps: list[int], origin_ns: int, found: Jud
         )
         causes = [cause for cause in causes if cause not in doubtful]
         wandering += (cause.stretches for cause in doubtful)
-    by_op = grouped([*lasting, *causes], lambda c: (c.components, c.stretches["op"][0] == "gemm"))
+    by_op = grouped([*lasting, *causes], lambda c: (c.components, metric_in(c.stretches)))
     for same in by_op.values():
         stretches = _joined([cause.stretches for cause in same])
         add_finding(replace(same[0], stretches=stretches), results, origin_ns, found)
