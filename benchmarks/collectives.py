@@ -17,7 +17,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from harness import report, run_plan
+from harness import report, timed_run
 
 SIZES = [8 << power for power in range(28)]
 WARMUPS = 1
@@ -28,9 +28,9 @@ SHARED = {"NCCL_SOCKET_IFNAME": "lo", "NCCL_IB_DISABLE": "1", "NCCL_NCHANNELS_PE
 OUT_OF_PLACE = re.compile(r"(?m)^ *(\d+) +\d+ +\w+ +\w+ +-?\d+ +([\d.e+]+) ")
 
 
-def run(tests: Sequence[dict[str, Any]], ranks: int) -> list[dict[str, Any]]:
+def run(tests: Sequence[dict[str, Any]], ranks: int) -> tuple[list[dict[str, Any]], float]:
     plan = {"defaults": {"memory": "gpu", "transport": "nccl"}, "tests": tests}
-    return run_plan(plan, f"--ranks={ranks}", f"--gpus={','.join('0' * ranks)}")
+    return timed_run(plan, f"--ranks={ranks}", f"--gpus={','.join('0' * ranks)}")
 
 
 def our_sweep(kind: str, ranks: int) -> tuple[dict[int, float], float]:
@@ -42,9 +42,8 @@ def our_sweep(kind: str, ranks: int) -> tuple[dict[int, float], float]:
     test |= {"devices": [f"R{rank}G0" for rank in range(ranks)]}
     test |= {"warmups": WARMUPS, "iterations": ITERATIONS[ranks]}
     test |= {"in_place": [False, True]} if kind == "all_reduce" else {}
-    before = time.perf_counter()
-    rows = [row for row in run([test], ranks) if not row["in_place"]]
-    whole_s = time.perf_counter() - before
+    rows, whole_s = run([test], ranks)
+    rows = [row for row in rows if not row["in_place"]]
     by_size = {size: [r["seconds"] for r in rows if r["size_bytes"] == size] for size in SIZES}
     return {size: 1e6 * statistics.mean(own) for size, own in by_size.items()}, whole_s
 
@@ -86,7 +85,7 @@ def survey() -> list[bool]:
 
     The steps forth meet a new partner, and those back connect the other direction.
     """
-    rows = run([{"pattern": "survey", "size": "1MiB", "warmups": 0, "retests": 0}], SURVEY_RANKS)
+    rows, _ = run([{"pattern": "survey", "size": "1MiB", "warmups": 0, "retests": 0}], SURVEY_RANKS)
     indices = sorted({row["step_index"] for row in rows})
     steps = [[row for row in rows if row["step_index"] == index] for index in indices]
     added_ms = []

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -16,15 +17,24 @@ LINKGAUGE = [sys.executable, "-m", "linkgauge"]
 def run_plan(
     plan: dict[str, Any], *arguments: str, launcher: Sequence[str] = ()
 ) -> list[dict[str, Any]]:
-    """The rows of `results/`. A run with any failed op ends the benchmark."""
+    """Return the rows of `results/`. A run with any failed op ends the benchmark."""
+    return timed_run(plan, *arguments, launcher=launcher)[0]
+
+
+def timed_run(
+    plan: dict[str, Any], *arguments: str, launcher: Sequence[str] = ()
+) -> tuple[list[dict[str, Any]], float]:
+    """Return the rows, and the seconds that the whole command took."""
     with tempfile.TemporaryDirectory() as folder:
         file, run = Path(folder, "plan.yaml"), Path(folder, "run")
         file.write_text(json.dumps(plan))
         command = [*launcher, *LINKGAUGE, "run", str(file), "-o", str(run), *arguments]
+        before = time.perf_counter()
         done = subprocess.run(command, capture_output=True, text=True, check=False)
+        whole_s = time.perf_counter() - before
         if done.returncode:
             sys.exit(f"{' '.join(command)} failed:\n{done.stdout}{done.stderr}")
-        return list(pq.read_table(run / "results").to_pylist())
+        return list(pq.read_table(run / "results").to_pylist()), whole_s
 
 
 def report(

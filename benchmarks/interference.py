@@ -28,7 +28,8 @@ WORKLOADS = {
     "transformer": (HERE.parent / "plans/transformer.py", 2 << 30),
     "decoding": (HERE.parent / "plans/decoding.py", 512 << 20),
 }
-"""Each comes with the bytes that its traffic moves in a round."""
+"""Each comes with the bytes that its traffic moves in a round. Decoding is replayed from a
+graph, as servers do, since Python cannot launch its small kernels as fast as they run."""
 
 
 def run(folder: Path, defaults: dict[str, Any], tests: list[dict[str, Any]]) -> Results:
@@ -100,8 +101,9 @@ def causes(folder: Path) -> Iterator[bool]:
 
 def tuning_tests(traffic_of: Any, ways: list[object]) -> list[dict[str, Any]]:
     return [
-        {"name": name, "pattern": "interference", "workload": f"{file}:make_step"}
-        | {"traffic": traffic_of(size_bytes), "tune": ways}
+        {"name": name, "pattern": "interference", "tune": ways}
+        | {"workload": {"python": f"{file}:make_step", "graph": name == "decoding"}}
+        | {"traffic": traffic_of(size_bytes)}
         for name, (file, size_bytes) in WORKLOADS.items()
     ]
 
@@ -143,6 +145,7 @@ def predict(folder: Path) -> Iterator[bool]:
     for (name, (file, size_bytes)), study in zip(WORKLOADS.items(), studies.values(), strict=True):
         print_blocks(tuning_blocks(study), Console(file=(printed := StringIO()), width=200))
         command = [sys.executable, HERE / "plain_overlap.py", file, str(size_bytes)]
+        command += ["--graph"] * (name == "decoding")
         output = subprocess.check_output(command, input=printed.getvalue(), text=True)
         plain_s, winner = float(output.split()[-1]), study.tuned.winner
         print(f"{name}: {described(winner.setting)}, {1e3 * winner.time_s.mean:.3f} ms")

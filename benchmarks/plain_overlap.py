@@ -1,6 +1,6 @@
 """Overlaps a workload with an all-to-all in plain PyTorch, and prints the seconds of a round.
 
-python benchmarks/plain_overlap.py FILE.py BYTES < SETTING
+python benchmarks/plain_overlap.py FILE.py BYTES [--graph] < SETTING
 
 It knows nothing of linkgauge, and applies the variables and calls that it finds in the text.
 """
@@ -33,7 +33,7 @@ def green_streams(sms):
         yield torch.cuda.ExternalStream(int(stream))
 
 
-def main(file, size_bytes, setting):
+def main(file, size_bytes, as_graph, setting):
     os.environ.update(re.findall(r"(\w*NCCL_\w+)=(\d+)", setting))
     for call in re.findall(r"torch\.(?:backends|_C)\.\S+\)", setting):
         exec(call)
@@ -49,6 +49,12 @@ def main(file, size_bytes, setting):
     if "no overlap" in setting:
         of_traffic = of_workload
     torch.cuda.synchronize()
+    if as_graph:
+        with torch.cuda.stream(of_workload):
+            step()
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), stream=of_workload):
+            step()
+        step = graph.replay
 
     def run(rounds):
         began_s = time.perf_counter()
@@ -70,4 +76,4 @@ def main(file, size_bytes, setting):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], int(sys.argv[2]), sys.stdin.read())
+    main(sys.argv[1], int(sys.argv[2]), "--graph" in sys.argv, sys.stdin.read())

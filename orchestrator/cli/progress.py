@@ -11,7 +11,7 @@ from rich.console import Console
 
 from linkgauge.orchestrator.cli.live import LiveView, has_ranks_here
 from linkgauge.orchestrator.model.cluster import Cluster
-from linkgauge.orchestrator.model.conditions import RETESTS
+from linkgauge.orchestrator.model.conditions import CONTROLS, RETESTS, TUNING
 from linkgauge.orchestrator.model.units import counted, format_seconds
 from linkgauge.orchestrator.planner.cost import DRIVER_S_FOR_AN_OP
 from linkgauge.orchestrator.planner.outline import Outline
@@ -23,6 +23,12 @@ if TYPE_CHECKING:
 
 _LOG_EVERY_S = 10.0
 _LOG_NEW_NAME_EVERY_S = 0.2
+_UNCOUNTED: dict[str | None, str] = {
+    **dict.fromkeys(RETESTS, "retest"),
+    **dict.fromkeys(CONTROLS, "explain"),
+    **dict.fromkeys(TUNING, "tune"),
+}
+"""Steps with these conditions are not of the plan, and show this word in place of a number."""
 _PROBLEMS_SHOWN = 3
 """So many problems of a step are printed as they happen. The summary counts them all."""
 _SECONDS_WORTH_SAYING = 20.0
@@ -96,7 +102,7 @@ class ProgressView:
             self._live = LiveView(self._out, total_s, self._time_left, directory, is_measured)
 
     def step_started(self, step: PlannedStep) -> None:
-        count = "retest" if step.condition in RETESTS else f"{self._done + 1}/{self._steps}"
+        count = _UNCOUNTED.get(step.condition) or f"{self._done + 1}/{self._steps}"
         if self._live:
             self._live.step_started(step, count, self._time_left.done_s)
             return
@@ -108,10 +114,10 @@ class ProgressView:
             self._logged_name, self._logged_at = step.test.name, time.monotonic()
 
     def step_finished(self, step: PlannedStep, rows: "StepRows") -> None:
-        is_planned = step.condition not in RETESTS
+        is_planned = step.condition not in _UNCOUNTED
         self._done += is_planned
         estimated_s = step.estimated_s + len(step.ops) * DRIVER_S_FOR_AN_OP
-        self._time_left.advance(estimated_s if is_planned else 0.0)
+        self._time_left.advance(estimated_s if step.condition not in RETESTS else 0.0)
         if self._live:
             self._live.step_finished(step, rows.columns)
         for problem in rows.problems[:_PROBLEMS_SHOWN] if step.condition != "trial" else ():

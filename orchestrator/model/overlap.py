@@ -7,6 +7,11 @@ from typing import Literal
 Side = Literal["workload", "traffic"]
 Mover = Literal["kernel", "nccl", "dma", "cpu", "network"]
 
+AS_GOOD = 1.01
+"""Times that are closer than this count as equal, however well their repeats agree."""
+FAR_SLOWER = 1.1
+"""A setting that takes this much longer than another is not measured against it again."""
+
 
 @dataclass(frozen=True)
 class Overlap:

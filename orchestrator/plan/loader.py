@@ -173,6 +173,8 @@ def _check_shared(keys: entry.Keys, tests: Sequence[Test], mistakes: Mistakes) -
     counter = SweepCounter(mistakes)
     for key, node in keys.items():
         counter.add(node, {(key,): node.value} if isinstance(node.value, list) else {})
+        if key == "workload" and any(isinstance(test.params, Interference) for test in tests):
+            continue  # It may hold only a part of a workload, and the tests have checked the whole.
         by_type: dict[str, set[Mistake]] = {}
         for name, pattern in chain(own.items(), registry.usable()):
             if (taken := keys_of(pattern).get(key)) and (kind := str(taken.kind)) not in by_type:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from linkgauge.orchestrator.model.overlap import Overlap
 from linkgauge.orchestrator.model.units import counted, format_number, format_seconds
-from linkgauge.orchestrator.present.blocks import Block, Table, Text, filled_table
+from linkgauge.orchestrator.present.blocks import Block, Table, Text, filled_table, warning
 from linkgauge.orchestrator.results.studies import Setting
 from linkgauge.orchestrator.results.tuning import Candidate, Tuned
 
@@ -20,6 +20,11 @@ def tuning_blocks(study: Setting) -> Iterator[Block]:
         yield Text("No setting could be measured.")
         return
     yield Text(_verdict(tuned, winner))
+    if tuned.is_host_bound:
+        yield warning(
+            "the GPU waited for the workload's launches, so these times depend on the speed of "
+            "Python. Set graph: true, and use a graph in your program too."
+        )
     yield Table(["to set", "in your program"], [*map(list, _to_set(winner.setting))], left=(0, 1))
     shown = tuned.candidates[:_MAX_LINES]
     yield from filled_table((_line(each, tuned.in_turn) for each in shown), left=("setting",))

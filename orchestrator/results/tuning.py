@@ -6,12 +6,9 @@ from statistics import fmean
 
 from linkgauge.orchestrator.model.conditions import TUNING
 from linkgauge.orchestrator.model.grouping import grouped
-from linkgauge.orchestrator.model.overlap import Overlap
+from linkgauge.orchestrator.model.overlap import AS_GOOD, FAR_SLOWER, Overlap
 from linkgauge.orchestrator.results.intervals import Estimate, geometric_mean
 from linkgauge.orchestrator.store.schema import Row
-
-_AS_GOOD = 1.01
-"""Times that are closer than this count as equal, however well their repeats agree."""
 
 
 @dataclass(frozen=True)
@@ -34,13 +31,15 @@ class Candidate:
         if not repeats:
             return False
         ratio = geometric_mean([self.confirmed_s[n] / other.confirmed_s[n] for n in repeats])
-        return ratio.mean > _AS_GOOD and (ratio.low or 0) > 1
+        return ratio.mean > FAR_SLOWER or (ratio.mean > AS_GOOD and (ratio.low or 0) > 1)
 
 
 @dataclass(frozen=True)
 class Tuned:
     candidates: list[Candidate]
     """Those that were confirmed come first, and the soonest first."""
+    is_host_bound: bool = False
+    """In some confirmed rounds the GPU waited for the workload's Python code."""
 
     @property
     def confirmed(self) -> list[Candidate]:
@@ -51,7 +50,7 @@ class Tuned:
         """Of the settings that end soonest, this is the one that takes the least to set."""
         if not (confirmed := self.confirmed):
             return None
-        as_good = (c for c in confirmed if c.time_s.mean <= _AS_GOOD * confirmed[0].time_s.mean)
+        as_good = (c for c in confirmed if c.time_s.mean <= AS_GOOD * confirmed[0].time_s.mean)
         return min(as_good, key=lambda each: (not each.setting.in_turn, each.setting.effort))
 
     @property
@@ -77,7 +76,8 @@ def tuned_in(study: Sequence[Row]) -> Tuned | None:
             else (1 if each.tried_s else 2, each.tried_s or 0)
         )
 
-    return Tuned(sorted(candidates, key=rank)) if candidates else None
+    waited = any("host_bound" in r["flags"] for r in study if r["condition"] == "confirmed")
+    return Tuned(sorted(candidates, key=rank), waited) if candidates else None
 
 
 def _candidate(setting: Overlap, rows: Sequence[Row]) -> Candidate:

@@ -6,9 +6,9 @@ import triton
 import triton.language as tl
 
 
-def with_torch(device, waits=False, strays=False):
+def with_torch(device, tokens=16384, waits=False, strays=False):
     layer = torch.nn.Linear(4096, 4096, device=device, dtype=torch.bfloat16)
-    inputs = torch.randn(8192, 4096, device=device, dtype=torch.bfloat16)
+    inputs = torch.randn(tokens, 4096, device=device, dtype=torch.bfloat16)
     other = torch.cuda.Stream()
 
     def step():

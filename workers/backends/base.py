@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from linkgauge.workers.kernels.content import POISON_BYTE, Content
-from linkgauge.workers.lanes.base import Lane
+from linkgauge.workers.lanes.base import Lane, Lateness
 
 
 class Buffer(Protocol):
@@ -37,6 +37,7 @@ class Work:
     """This call spoils that result, so that the next iteration has to make it again."""
     details: dict[str, Any] | None = None
     """This says how the work is launched."""
+    lateness: Lateness | None = None
 
 
 def checksum_fault(found: int, expected: int) -> str | None:

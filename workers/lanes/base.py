@@ -6,12 +6,14 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 from linkgauge.workers.protocol.messages import Timing
 from linkgauge.workers.protocol.ops import MAX_ITERATIONS, Schedule
 
 _PR_SET_TIMERSLACK = 29
+_MAX_LATE_SHARE = 0.25
 
 _LATE_S = 2e-5
 """A late op waits this long, which lets the first op's blocks take their SMs."""
@@ -120,6 +122,22 @@ class Recording:
 
     def _end_ns(self) -> int:
         return self._starts_ns[-1] + math.ceil(self._seconds[-1] * 1e9)
+
+
+@dataclass
+class Lateness:
+    """This counts how often the NIC or GPU was done before Python was ready for it."""
+
+    late: int = 0
+    total: int = 0
+
+    def add(self, is_late: bool) -> None:
+        self.late += is_late
+        self.total += 1
+
+    @property
+    def is_host_bound(self) -> bool:
+        return self.late > _MAX_LATE_SHARE * self.total
 
 
 class LockstepBackground(Recording):

@@ -5,11 +5,10 @@ A chain repeats the op's message, and one call posts it. An iteration of a trans
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from time import monotonic_ns
 from typing import Protocol
 
-from linkgauge.workers.lanes.base import Recording
+from linkgauge.workers.lanes.base import Lateness, Recording
 from linkgauge.workers.lanes.progress import ProgressRunner, ProgressThread, Routine
 from linkgauge.workers.lanes.threads import LaneFailed
 from linkgauge.workers.protocol.ops import Schedule
@@ -25,7 +24,6 @@ _MAX_CHAIN_NS = 25 * _CHAIN_NS
 _MAX_TRIALS, _MAX_GUESSED_GROWTH = 8, 4
 _MAX_BLUR = 0.02
 """The instant at which an iteration ended must be known to within this share of its time."""
-_MAX_LATE_SHARE = 0.25
 
 
 class Chains(Protocol):
@@ -46,22 +44,6 @@ class Chains(Protocol):
 
     def poll(self) -> int:
         """Return how many more chains are complete."""
-
-
-@dataclass
-class Lateness:
-    """This counts how often the NIC was done before Python was ready for it."""
-
-    late: int = 0
-    total: int = 0
-
-    def add(self, is_late: bool) -> None:
-        self.late += is_late
-        self.total += 1
-
-    @property
-    def is_host_bound(self) -> bool:
-        return self.late > _MAX_LATE_SHARE * self.total
 
 
 def drained(chains: Chains) -> Routine:

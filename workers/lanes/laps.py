@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from time import monotonic_ns
 
-from linkgauge.workers.lanes.base import Recording
-from linkgauge.workers.lanes.chains import Chains, Lateness, drained
+from linkgauge.workers.lanes.base import Lateness, Recording
+from linkgauge.workers.lanes.chains import Chains, drained
 from linkgauge.workers.lanes.progress import ProgressRunner, ProgressThread, Routine
 from linkgauge.workers.lanes.threads import LaneFailed
 from linkgauge.workers.protocol.ops import Schedule

@@ -379,7 +379,7 @@ class FlowReport:
     dead_ends: tuple[Trace, ...] = ()
     """These flows did not arrive, and so the source tried another port."""
     is_host_bound: bool | None = None
-    """The NIC often waited for Python, so the times may be the host's and not the network's."""
+    """The NIC or GPU often waited for Python, so the times may be the host's."""
     retries: int | None = None
     """The RDMA port that posted has sent again so often during the task, for any of its ops."""
 

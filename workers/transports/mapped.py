@@ -6,6 +6,7 @@ from typing import Any
 from linkgauge.workers.backends.base import Buffer, Work
 from linkgauge.workers.kernels.content import Content
 from linkgauge.workers.lanes.base import Lane
+from linkgauge.workers.protocol.messages import FlowReport
 from linkgauge.workers.protocol.ops import Chase, Device, RoutedOp, Transfer
 from linkgauge.workers.transports.base import Part, TaskContext, destination_fault
 from linkgauge.workers.workloads import WORKLOADS
@@ -100,6 +101,10 @@ class LocalWorkload(Part):
 
     def details(self) -> dict[str, Any] | None:
         return self._work.details
+
+    def flow(self, iterations: int) -> FlowReport | None:
+        lateness = self._work.lateness
+        return FlowReport(is_host_bound=lateness.is_host_bound) if lateness else None
 
     def verify(self) -> str | None:
         return self._work.verify()

@@ -28,8 +28,7 @@ from linkgauge.workers.protocol.ops import (
 _UNSTABLE_SPREAD = 0.10
 _MIN_OVERLAP_WITH_BACKGROUND = 0.9
 _MIN_SHARE_OF_POSSIBLE_OVERLAP = 0.75
-_MIN_LEAD_OF_CALLS, _MIN_LEAD_OF_STEPS = 2, 1.25
-"""A call of NCCL's, and a workload's step, must take so many times as long as launching it."""
+_MIN_LEAD_OF_LAUNCHES = 2
 _NOT_SIDE_BY_SIDE = {"chase", "pingpong", "collective"}
 """It says nothing about these ops how far they ran at the same time as others."""
 
@@ -85,19 +84,13 @@ def add_figures(
     if step.condition in TRIALS:
         return iterations
     bits = _add_states(rows, step, ran, states, cluster)
+    bits |= _are_host_bound(step, iterations, outcome) * BITS["host_bound"]
     if step.schedule.rounds:
         rows["span_seconds"] = ran.sums(ran.seconds) / ran.counts
-        return iterations
-    _add_rates(rows, each, iterations, ran, outcome.paused_ns)
-    bits |= _are_unstable(ran) * BITS["unstable"] | _have_stalled(ran) * BITS["stalled"]
-    bits |= _add_overlap(rows, step, ran, outcome) * BITS["not_overlapped"]
-    if any(alike.example.path == "rdma" for alike in step.kinds):
-        reports = (outcome.flows.get(index, ()) for index in indices)
-        bits |= (
-            np.array([any(f.is_host_bound for f in own) for own in reports]) * BITS["host_bound"]
-        )
-    if outcome.details:
-        bits |= _wait_for_launches(step, iterations, outcome) * BITS["host_bound"]
+    else:
+        _add_rates(rows, each, iterations, ran, outcome.paused_ns)
+        bits |= _are_unstable(ran) * BITS["unstable"] | _have_stalled(ran) * BITS["stalled"]
+        bits |= _add_overlap(rows, step, ran, outcome) * BITS["not_overlapped"]
     if bits.any():
         rows["flags"] = list(map(flag_names, bits.tolist()))
     if step.condition in ("isolated", "together"):
@@ -117,17 +110,18 @@ def _take_chosen_units(rows: Columns, work: _Work, outcome: Outcome) -> None:
                 rows.update(place, sub_iterations=units)
 
 
-def _wait_for_launches(step: PlannedStep, ops: PackedIntervals, outcome: Outcome) -> Mask:
-    """Without a gate, a GPU may wait for its launches, and over NCCL for those of any rank."""
-    launches_s = {
-        index: max(own.get("launch_s", 0.0) for own in by_rank.values())
-        for index, by_rank in outcome.details.items()
-    }
-    least_s = {index: _MIN_LEAD_OF_STEPS * launch_s for index, launch_s in launches_s.items()}
-    if in_teams := [i for alike in step.kinds if alike.example.team for i in alike.indices]:
-        slowest_s = max(launches_s.get(index, 0.0) for index in in_teams)
-        least_s |= dict.fromkeys(in_teams, _MIN_LEAD_OF_CALLS * slowest_s)
-    return np.less(ops.medians_s, [least_s.get(index, 0.0) for index in ops.indices])
+def _are_host_bound(step: PlannedStep, ops: PackedIntervals, outcome: Outcome) -> Mask:
+    """Workers report that over RDMA and for Python workloads. For NCCL it is worked out here."""
+    found = np.zeros(ops.counts.size, bool)
+    examples = [alike.example for alike in step.kinds]
+    if any(each.path == "rdma" or isinstance(each.op, Compute) for each in examples):
+        found |= [any(f.is_host_bound for f in outcome.flows.get(i, ())) for i in ops.indices]
+    if any(each.team and not each.team.launch.is_gated for each in examples):
+        # Without a gate, any rank that is slow to make its calls holds up the GPUs of all.
+        reports = (own for by_rank in outcome.details.values() for own in by_rank.values())
+        launch_s = max((own.get("launch_s", 0.0) for own in reports), default=0.0)
+        found |= ops.medians_s < _MIN_LEAD_OF_LAUNCHES * launch_s
+    return found
 
 
 def _ops(step: PlannedStep, indices: Sequence[int]) -> list[RoutedOp]:

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from linkgauge.orchestrator.model.cluster import Cluster
 from linkgauge.orchestrator.model.conditions import Condition
-from linkgauge.orchestrator.model.overlap import Mover, Overlap, Side
+from linkgauge.orchestrator.model.overlap import AS_GOOD, FAR_SLOWER, Mover, Overlap, Side
 from linkgauge.orchestrator.patterns.base import Measure, Row
 from linkgauge.orchestrator.patterns.interference.controls import PARTITION_GRANULE
 from linkgauge.orchestrator.patterns.interference.sides import Sides, marked, with_blocks
@@ -19,8 +19,6 @@ _WIDTHS = (2, 4, 6, 8, 12, 16, 24, 32)
 _THREADS = (1, 2, 4, 8, 16)
 _PRIORITIES: tuple[Side | None, ...] = (None, "traffic", "workload")
 _USUAL_WIDTH = 16
-_HOPELESS = 1.1
-"""A setting that takes this much longer than the best is not looked into further."""
 _FINALISTS, _CONFIRMATIONS = 3, 3
 _TRIALS_OF_A_SEARCH, _SETTINGS_OF_THE_GRID = 13, 52
 
@@ -28,7 +26,7 @@ _TRIALS_OF_A_SEARCH, _SETTINGS_OF_THE_GRID = 13, 52
 def estimated_s(schedule: Schedule, tries_all: bool) -> float:
     brief, full = (each.settle_s + each.duration_s for each in _schedules(schedule))
     trials_s = _SETTINGS_OF_THE_GRID * full if tries_all else _TRIALS_OF_A_SEARCH * brief
-    return trials_s + (_FINALISTS + 1) * _CONFIRMATIONS * full
+    return trials_s + (_FINALISTS * _CONFIRMATIONS + 1) * full
 
 
 def tune(
@@ -51,10 +49,13 @@ def tune(
     for setting in space.all() if tries_all else _search(space, times_s):
         if setting not in times_s:
             times_s[setting] = time_s(setting, "tried", full if tries_all else brief, 0)
-    if finalists := _finalists(times_s):
-        for repeat in range(_CONFIRMATIONS):
-            for setting in [*finalists, space.in_turn][:: -1 if repeat % 2 else 1]:
-                time_s(setting, "confirmed", full, repeat)
+    if not (chosen := _finalists(times_s)):
+        return
+    chosen.append(space.in_turn)
+    for repeat in range(_CONFIRMATIONS):
+        order = chosen[:: -1 if repeat % 2 else 1]
+        fresh_s = {setting: time_s(setting, "confirmed", full, repeat) for setting in order}
+        chosen = [each for each in chosen if fresh_s[each] <= FAR_SLOWER * min(fresh_s.values())]
 
 
 def _schedules(of_study: Schedule) -> tuple[Schedule, Schedule]:
@@ -64,10 +65,19 @@ def _schedules(of_study: Schedule) -> tuple[Schedule, Schedule]:
 
 
 def _search(space: "Settings", times_s: dict[Overlap, float]) -> Iterator[Overlap]:
-    """Change one thing at a time about the best settings so far. The caller fills in the times."""
+    """Change one thing at a time about the best settings so far. The caller fills in the times.
 
-    def best(count: int = 1) -> list[Overlap]:
-        return _best((each for each in times_s if each.mover == space.mover), times_s, count)
+    Without a carve-out the time hardly depends on the width, once that is enough. With one it is
+    least at the narrowest width that keeps up, so each of the two gets a search of its own.
+    """
+
+    def descend(setting: Overlap) -> Iterator[Overlap]:
+        yield from (near := space.neighbours(setting))
+        if times_s[better := min(near, key=times_s.__getitem__)] < times_s[setting]:
+            yield from descend(better)
+
+    def best() -> list[Overlap]:
+        return _hopeful(times_s, times_s)[:1]
 
     start = min(space.widths, key=lambda width: abs((width or 0) - _USUAL_WIDTH))
     yield space.plain(start)
@@ -75,28 +85,36 @@ def _search(space: "Settings", times_s: dict[Overlap, float]) -> Iterator[Overla
         width = start
         while (width := round((width or 0) * factor)) in space.widths:
             yield (setting := space.plain(width))
-            if times_s[setting] > _HOPELESS * min(times_s.values()):
+            if times_s[setting] > FAR_SLOWER * min(times_s.values()):
                 break
-    for setting in best(2):
-        yield from space.with_sms_spared(setting)
+    if plain := _hopeful(times_s, times_s):
+        least = min(plain[0].width or 0, PARTITION_GRANULE)
+        narrow = min((s for s in plain if (s.width or 0) >= least), key=lambda s: s.width or 0)
+        for setting in space.with_sms_spared(narrow):
+            yield from descend(setting) if setting.carve_out else [setting]
     for setting in best():
-        yield from space.neighbours(setting)
+        yield from descend(setting)
     for setting in best():
         yield from space.with_priorities(setting)
     yield from space.by_dma
 
 
-def _best(settings: Iterable[Overlap], times_s: dict[Overlap, float], count: int) -> list[Overlap]:
-    ranked = sorted(
-        (each for each in settings if times_s[each] < math.inf), key=times_s.__getitem__
-    )
-    return [each for each in ranked[:count] if times_s[each] <= _HOPELESS * times_s[ranked[0]]]
+def _hopeful(settings: Iterable[Overlap], times_s: dict[Overlap, float]) -> list[Overlap]:
+    """Return those that ran and are not far slower than the best of them, the soonest first."""
+    ranked = sorted((s for s in settings if times_s[s] < math.inf), key=times_s.__getitem__)
+    return [each for each in ranked if times_s[each] <= FAR_SLOWER * times_s[ranked[0]]]
 
 
 def _finalists(times_s: dict[Overlap, float]) -> list[Overlap]:
     """The best without DMA is always among them, since a collective library may have no DMA."""
-    by_sms = _best((each for each in times_s if each.mover != "dma"), times_s, 1)
-    return list(dict.fromkeys([*_best(times_s, times_s, _FINALISTS), *by_sms]))
+
+    def adds_nothing(setting: Overlap) -> bool:
+        without_s = times_s.get(replace(setting, priority=None), math.inf)
+        return bool(setting.priority) and without_s <= AS_GOOD * times_s[setting]
+
+    ranked = _hopeful((each for each in times_s if not adds_nothing(each)), times_s)
+    by_sms = _hopeful((s for s in times_s if s.mover != "dma" and not adds_nothing(s)), times_s)
+    return list(dict.fromkeys([*ranked[:_FINALISTS], *by_sms[:1]]))
 
 
 class Settings:

@@ -27,7 +27,7 @@ def draw_lines(chart: LineChart) -> Figure:
         if line.band:
             axes.fill_between(line.xs, *line.band, color=colour, alpha=0.15, linewidth=0)
     xs = sorted({int(x) for line in chart.lines for x in line.xs})
-    if chart.x_is_bytes or xs[-1] > 4 * len(xs) * xs[0]:
+    if chart.x_is_bytes or xs[-1] > 4 * len(xs) * xs[0] > 0:
         axes.set_xscale("log", base=2)
         ticks = [xs[0]]
         for x in xs:
@@ -36,7 +36,7 @@ def draw_lines(chart: LineChart) -> Figure:
         axes.set_xticks(ticks, list(map(format_size if chart.x_is_bytes else str, ticks)))
         axes.xaxis.set_minor_locator(NullLocator())
     else:
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        axes.xaxis.set_major_locator(MaxNLocator(integer=xs[-1] > 1))
     if chart.y_is_log:
         axes.set_yscale("log")
         canvas.plain_log_ticks(axes.yaxis, axes.dataLim.ymax / axes.dataLim.ymin)

@@ -45,7 +45,7 @@ class SharedGpu(SimulatedDispatcher):
 
     def _time_s(self, op, ops, in_turn):
         if isinstance(op, Transfer):
-            by_blocks = (op.blocks or SMS) * BLOCK_BYTES_PER_S
+            by_blocks = min(op.blocks or SMS, 10) * BLOCK_BYTES_PER_S
             rate = self._dma_bytes_per_s if op.executor == "dma" else by_blocks
             return op.paced_s if op.only_holds else max(op.paced_s, op.size_bytes / rate)
         others = [] if in_turn else [each for each in ops if not isinstance(each, Gemm)]
@@ -100,12 +100,12 @@ def test_the_search_finds_the_best_of_the_grid_in_a_third_of_its_trials(tmp_path
     # With 4 blocks the copy takes 17.5 ms, with 6 it takes 11.7, and with 8 the GEMM takes longer.
     assert found.winner.setting == grid.winner.setting == Overlap("kernel", 6, carve_out=6)
     assert found.winner.time_s.mean == pytest.approx(0.7 / 60)
-    assert found.in_turn.time_s.mean < WORK_S + 0.001
+    assert found.in_turn.time_s.mean == pytest.approx(WORK_S + 0.007)
     assert 3 * len(found.candidates) < len(grid.candidates)
 
 
 def test_dma_is_tried_between_devices_and_the_setting_is_printed(tmp_path):
-    tuned = study(tmp_path, "tune: true", "C0->G0->G0", 1e12).tuned
+    tuned = study(tmp_path, "tune: true", "C0->G0->G0", 1e11).tuned
     assert tuned.winner.setting == Overlap("dma")
     assert "kernel" in {each.setting.mover for each in tuned.confirmed if not each.setting.in_turn}
     assert "non_blocking=True" in invoke("show", tmp_path).expect(0).stdout

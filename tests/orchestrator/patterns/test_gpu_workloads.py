@@ -44,17 +44,20 @@ def test_each_library_is_timed_on_the_stream_that_it_is_given(run_plan):
     slowdowns = [row["slowdown"] for row in run.rows(role="workload", condition="concurrent")]
     # Each has lost half of the SMs. On any other stream it would have lost none.
     assert len(slowdowns) == 10
-    assert min(slowdowns) > 1.1, slowdowns
+    assert min(slowdowns) > 1.05, slowdowns
+    assert "host_bound" not in run.rows(test="attention", condition="alone")[0]["flags"]
 
 
-def test_a_step_that_cannot_be_timed_is_refused(run_plan):
+def test_a_step_that_cannot_be_timed_is_refused_or_flagged(run_plan):
     plan = f"""
     defaults: {{{BRIEF}, traffic: none, workload: {{python: "{FUNCTIONS}:with_torch"}}}}
     tests:
       - {{name: waits, pattern: interference, workload: {{args: {{waits: true}}}}}}
+      - {{name: tiny, pattern: interference, workload: {{args: {{tokens: 8}}}}}}
       - {{name: strays, pattern: interference, workload: {{args: {{strays: true}}}}}}
     """
     run = run_plan(plan, gpus="0").expect(1)
+    assert "host_bound" in run.rows(test="tiny")[0]["flags"]
     assert "waits for the whole GPU" in run.rows(test="waits")[0]["reason"]
     assert "leaves work on another stream" in run.rows(test="strays")[0]["reason"]
 

@@ -185,7 +185,8 @@ def test_a_function_that_fails_costs_its_step_and_blames_no_host(run_plan, model
       - {{pattern: interference, workload: {{args: {{fault: [crashes, hangs], times: 1}}}}}}
       - {{name: always, pattern: interference, workload: {{args: {{fault: raises, times: 99}}}}}}
     """
-    run = run_plan(plan, ranks=1).expect(1)
+    run = run_plan(plan, ranks=1)
+    assert run.code == 1
     for fault, status in (("crashes", "failed"), ("hangs", "timeout")):
         assert [row["status"] for row in run.rows(sweep=f"fault={fault}")] == [status] + ["ok"] * 7
     rows = run.rows(test="always")

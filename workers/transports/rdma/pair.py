@@ -11,7 +11,8 @@ from linkgauge.workers.host.threads import ThreadGroup
 from linkgauge.workers.host.verbs.devices import open_device
 from linkgauge.workers.host.verbs.layouts import Ibv
 from linkgauge.workers.host.verbs.library import Unusable, VerbError
-from linkgauge.workers.lanes.chains import ChainLane, Lateness, receive
+from linkgauge.workers.lanes.base import Lateness
+from linkgauge.workers.lanes.chains import ChainLane, receive
 from linkgauge.workers.lanes.laps import LapLane
 from linkgauge.workers.lanes.progress import ProgressThread
 from linkgauge.workers.lanes.threads import LaneFailed

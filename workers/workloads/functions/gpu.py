@@ -1,6 +1,5 @@
 """Runs a Python workload on a GPU stream of linkgauge's choice, and checks that it stays there."""
 
-import math
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +12,7 @@ from cupy.cuda import runtime
 from linkgauge.workers.backends.base import Work
 from linkgauge.workers.host.gpu.context import GpuContext
 from linkgauge.workers.host.gpu.graph import captured
+from linkgauge.workers.lanes.base import Lateness
 from linkgauge.workers.lanes.gate import Gate
 from linkgauge.workers.lanes.streams import FunctionLane
 from linkgauge.workers.protocol.messages import WorkError
@@ -27,6 +27,26 @@ _TRIES = 3
 """A step is at fault only if it shows so many times, since the host may pause at any moment."""
 _MIN_STRAY_S, _MIN_STRAY_SHARE = 1e-4, 0.05
 _MIN_DECOY_S = 0.02
+_MAX_PAUSE_S = 1e-3
+"""After a longer pause between two launches, an idle GPU is not the workload's doing."""
+
+
+class _WatchedLaunch:
+    """This launches a step, and notes if the GPU finished the one before it in the meantime."""
+
+    def __init__(self, gpu: GpuContext, stream: Any, launch: Callable[[], object]) -> None:
+        self._gpu, self._stream, self._launch = gpu, stream, launch
+        self.lateness = Lateness()
+        self._last: int | None = None
+        self._last_s = 0.0
+
+    def __call__(self) -> None:
+        follows_at_once = time.monotonic() - self._last_s < _MAX_PAUSE_S
+        self._launch()
+        if self._last is not None:
+            self.lateness.add(follows_at_once and self._gpu.reached(self._last))
+            self._gpu.recycle([self._last])
+        self._last, self._last_s = self._gpu.record(self._stream), time.monotonic()
 
 
 class OnGpu:
@@ -47,10 +67,14 @@ class OnGpu:
         self._times_s(stream, step, 1)  # a new stream or carve-out needs new kernels and memory
         if as_graph:
             step = self._on(stream, lambda: self._captured(stream, resources))
-        launch_s, _, _ = self._times_s(stream, step, _STEPS_IN_A_ROW)
-        lane = FunctionLane(self._gpu, stream, lambda: self._on(stream, step))
-        details = {"launch_s": launch_s, "graph": as_graph}
-        return Work(lane, lambda: self._on(stream, self._built.verify), details=details)
+            self._times_s(stream, step, 1)  # this uploads the graph
+        launch = _WatchedLaunch(self._gpu, stream, lambda: self._on(stream, step))
+        return Work(
+            FunctionLane(self._gpu, stream, launch),
+            lambda: self._on(stream, self._built.verify),
+            details={"graph": as_graph},
+            lateness=launch.lateness,
+        )
 
     @staticmethod
     def free() -> None:
@@ -72,31 +96,27 @@ class OnGpu:
             return pytorch.captured(self._built.step, resources)
         return captured([(self._gpu, stream)], self._built.step, resources)
 
-    def _times_s(
-        self, stream: Any, step: Callable[[], object], count: int
-    ) -> tuple[float, float, float]:
-        """Run steps. Return the quickest launch, and when their stream and the GPU were idle."""
+    def _times_s(self, stream: Any, step: Callable[[], object], count: int) -> tuple[float, float]:
+        """Run steps, and return after how long their stream was idle, and the whole GPU."""
         self._gpu.use()
-        began_s, launched_s = time.monotonic(), math.inf
+        began_s = time.monotonic()
         for _ in range(count):
-            before_s = time.monotonic()
             self._on(stream, step)
-            launched_s = min(launched_s, time.monotonic() - before_s)
         stream.synchronize()
         ended_s = time.monotonic() - began_s
         runtime.deviceSynchronize()
-        return launched_s, ended_s, time.monotonic() - began_s
+        return ended_s, time.monotonic() - began_s
 
     def _check_streams(self, stream: Any) -> None:
         """Refuse a step whose time on its stream would not be the time of its work."""
         self._times_s(stream, self._built.step, 1)  # this compiles and loads
         tries = [self._times_s(stream, self._built.step, _STEPS_IN_A_ROW) for _ in range(_TRIES)]
-        if all(idle - own > max(_MIN_STRAY_S, _MIN_STRAY_SHARE * own) for _, own, idle in tries):
+        if all(idle - own > max(_MIN_STRAY_S, _MIN_STRAY_SHARE * own) for own, idle in tries):
             raise WorkError(
                 "the step leaves work on another stream, where it cannot be timed. Launch on the "
                 "current stream, or make that wait for your own streams at the end of the step"
             )
-        decoy_s = _MIN_DECOY_S + min(idle for _, _, idle in tries)
+        decoy_s = _MIN_DECOY_S + min(idle for _, idle in tries)
         if all(self._waits_for_others(stream, decoy_s) for _ in range(_TRIES)):
             raise WorkError(
                 "the step waits for the whole GPU, and so its time would include the traffic's. "
