@@ -64,6 +64,9 @@ def their_sweep(program: Path, ranks: int) -> tuple[dict[int, float], float]:
 
 
 def compare(folder: Path, kind: str, ranks: int) -> list[bool]:
+    if ranks == 1:  # Whichever ran first would otherwise read the libraries of both from disk.
+        their_sweep(folder / f"{kind}_perf", ranks)
+        our_sweep(kind, ranks)
     theirs, their_s = their_sweep(folder / f"{kind}_perf", ranks)
     ours, our_s = our_sweep(kind, ranks)
     print(f"{kind} on {ranks} of the GPU's ranks: our time over that of nccl-tests")

@@ -6,12 +6,12 @@ defaults:
   traffic: {pattern: transfers, transfers: G0->G0->G0, size: 2GiB, blocks: 16}
   repeats: 3
 tests:
-  - name: by-rate
-    pattern: interference
-    rate: [0, 50GB/s, 200GB/s]
-    launches: 0
   - name: nvlink
     pattern: interference
     rate: 360GB/s
     explain: true
     tune: true
+  - name: slower-links
+    pattern: interference
+    rate: [0, 50GB/s, 200GB/s]
+    launches: 0

@@ -54,7 +54,7 @@ def run(dispatch: str, **given: Any) -> None:
         if dispatcher is None:
             return
         if dispatcher.name == "local":
-            dispatcher.start(1)  # It loads while the driver does.
+            dispatcher.start(given["ranks"])  # They load while the driver does.
         from linkgauge.orchestrator.cli import commands
 
         code = deadline.exit_code = commands.run(dispatcher, interrupt, deadline, **given)

@@ -44,6 +44,8 @@ _OTHER_THAN_BANDWIDTH = {
 }
 COMPUTATIONS = ("gemm", "attention", "workload")
 """Ops of these kinds move nothing between devices."""
+OP_TYPE = pl.Enum(["transfer", "collective", *_OTHER_THAN_BANDWIDTH])
+"""The column `op` takes less memory as this, and unlike a Categorical it fits every file."""
 
 
 def metric_of(op: str) -> Metric:

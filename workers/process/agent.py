@@ -71,18 +71,21 @@ class Agent:
         while self._children:
             self._children.popitem()[1].end()
 
+    def start_child(self, role: str) -> None:
+        if role not in self._children:
+            self._children[role] = (
+                ThreadWorker(self._setup)
+                if role == _MPI_WORKER
+                else ChildProcess(_MODULES[role], self._environment)
+            )
+
     def _pass_on(self, request: m.AgentRequest) -> None:
         if holds(request.body, m.Setup):
             self._setup = request.body
         is_for_sampler = holds(request.body, m.Collect) or holds(request.body, m.StartSampling)
         role = "sampler" if is_for_sampler else _MPI_WORKER if request.in_agent else "worker"
         try:
-            if role not in self._children:
-                self._children[role] = (
-                    ThreadWorker(self._setup)
-                    if role == _MPI_WORKER
-                    else ChildProcess(_MODULES[role], self._environment)
-                )
+            self.start_child(role)
         except (OSError, RuntimeError) as error:
             failure = m.Failure("failed", f"the {role} {describe_refusal(error)}")
             self._replies.append(encode(failure))
@@ -141,6 +144,8 @@ def main() -> None:
     """Run an agent in this process until the driver hangs up."""
     driver = join_parent()
     with closing(Agent()) as agent, suppress(OSError):
+        with suppress(OSError):  # The first request tries again, and reports why it cannot.
+            agent.start_child("worker")  # It loads while the driver does.
         while True:
             if agent.busy and (reply := agent.poll(60.0, wake=driver)) is not None:
                 driver.send(reply)

@@ -32,7 +32,7 @@ from linkgauge.orchestrator.model.conditions import FOR_CABLES
 from linkgauge.orchestrator.model.switch_graph import SwitchGraph
 from linkgauge.orchestrator.model.traits import Traits
 from linkgauge.orchestrator.results.iterations import UNITS
-from linkgauge.orchestrator.results.metrics import SPEED, Metric, metric_of
+from linkgauge.orchestrator.results.metrics import OP_TYPE, SPEED, Metric, metric_of
 from linkgauge.orchestrator.results.query import IS_BETWEEN_HOSTS, IS_RETEST, DeviceIndex
 from linkgauge.orchestrator.results.routes import with_routes
 
@@ -164,7 +164,7 @@ def gather(
         dst=_end_number("dst"),
         src_host="src_host_number",
         dst_host="dst_host_number",
-        op=pl.col("op").cast(pl.Categorical),
+        op=pl.col("op").cast(OP_TYPE),
         error=error_of_median(SPREAD, pl.col("iterations")).cast(pl.Float32),
         alike=pl.struct("test_index", alike.alias("a"), is_inside.alias("b"), *way).hash(),
         link_class=pl.when(is_inside)

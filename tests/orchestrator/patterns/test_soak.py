@@ -99,7 +99,7 @@ def test_a_worker_that_dies_costs_one_step(start):
 @pytest.mark.gpu
 def test_a_gpu_computes_beside_traffic_and_is_judged_while_it_runs(start):
     settings = ("--set=duration=6s", "--set=transport=tcp", "--gpus=0", "--ranks=1")
-    command = start("run", "soak", *settings, "-o", "run")
+    command = start("run", "soak", *settings, "--set=counters.rate=10Hz", "-o", "run")
     command.wait_for(lambda: len([*command.directory.glob("results/*")]) > 1)
     partial = json.loads(invoke("check", command.directory, "--json").stdout)
     assert "unfinished" in [finding["kind"] for finding in partial["findings"]]
