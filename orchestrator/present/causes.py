@@ -1,5 +1,6 @@
 """This says why a workload slows down, and how that depends on the rate of its traffic."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -76,7 +77,8 @@ def _bar(part: Estimate | None) -> Bar:
 def rate_charts(settings: Sequence[Setting]) -> Iterator[LineChart]:
     """Draw a line through the settings that differ only in the rate of their traffic."""
     measured = (each for each in settings if each.workload and each.traffic_gb_per_s is not None)
-    curves = [own for own in grouped(measured, lambda each: each.curve).values() if own[1:]]
+    alike = grouped(measured, lambda each: each.curve).values()
+    curves = [own for own in alike if len({each.work for each in own}) > 1]
     if lines := [_line(own) for own in curves[:MAX_LINES]]:
         yield LineChart(
             "The workload's slowdown against the rate of its traffic",
@@ -95,4 +97,5 @@ def _line(settings: Sequence[Setting]) -> Line:
         if (own := each.workload)
     )
     rates, means, lows, highs = np.array(points).T
-    return Line(settings[0].curve, rates, means, (lows, highs))
+    name = re.sub(r" rate=.*?(?= \w+=| #|$)", "", settings[0].title)
+    return Line(name, rates, means, (lows, highs))

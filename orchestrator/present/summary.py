@@ -15,7 +15,7 @@ from linkgauge.orchestrator.present.sections import Sections
 from linkgauge.orchestrator.present.tables import Tables, sweeps_of
 from linkgauge.orchestrator.present.verdict import cleared_counts, style_of, verdict_blocks
 from linkgauge.orchestrator.results.counters.samples import summarise_metrics
-from linkgauge.orchestrator.results.query import IS_RETEST, Results
+from linkgauge.orchestrator.results.query import Results
 from linkgauge.orchestrator.results.studies import settings_by_test
 from linkgauge.workers.counters import SOURCES
 
@@ -73,7 +73,7 @@ def _closing_line(results: Results, verdict: Judgement | None) -> Text:
     text += f", {_findings(verdict)}" if verdict else ""
     text += "." if "ok" in statuses else ". Nothing was measured."
     if manifest["status"] != "complete":
-        done = results.count("step_id", where=~IS_RETEST).height
+        done = results.steps_done
         why = manifest.get("stopped_because", "it is still running, or was killed")
         text += f" Only {done} of {counted(manifest['steps'], 'step')} finished: {why}."
     all_ran = statuses.keys() - {"skipped"} == {"ok"}

@@ -15,6 +15,7 @@ from linkgauge.orchestrator.fabric.merging import merged
 from linkgauge.orchestrator.fabric.rows import from_rows
 from linkgauge.orchestrator.fabric.topology import Topology
 from linkgauge.orchestrator.model.component import End
+from linkgauge.orchestrator.model.conditions import UNPLANNED
 from linkgauge.orchestrator.model.errors import InputError
 from linkgauge.orchestrator.model.switch_graph import SwitchGraph
 from linkgauge.orchestrator.model.traits import Traits, title_of
@@ -202,6 +203,12 @@ class Results:
     ) -> pl.DataFrame:
         """Return columns, or expressions on single rows, in the stored order."""
         return self.query(lambda rows: rows.filter(where).select(columns), dataset)
+
+    @property
+    def steps_done(self) -> int:
+        """So many of the plan's own steps have rows."""
+        is_planned = ~pl.col("condition").is_in(UNPLANNED).fill_null(False)
+        return self.count("step_id", where=is_planned).height
 
     def count(self, *columns: str | pl.Expr, where: pl.Expr | bool = True) -> pl.DataFrame:
         """Return each combination of values with its `count` and its first `row`, in that order."""

@@ -1,14 +1,13 @@
 """Each contention study is a setting, and settings that do the same work can be compared."""
 
 import math
-import re
 import statistics
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from linkgauge.orchestrator.model.grouping import grouped
 from linkgauge.orchestrator.results.intervals import Estimate, arithmetic_mean, geometric_mean
-from linkgauge.orchestrator.results.query import Results
+from linkgauge.orchestrator.results.query import RecordedTest, Results
 from linkgauge.orchestrator.results.tallies import RowsByTest
 from linkgauge.orchestrator.results.tuning import Tuned, tuned_in
 from linkgauge.orchestrator.store.schema import CAUSES, Row
@@ -76,12 +75,9 @@ class Setting:
     joules: tuple[float, float] | None = None
     """The workload's GPU used so much for a step alone, and beside the traffic."""
     traffic_gb_per_s: float | None = None
+    curve: str = ""
+    """This key is equal for settings that differ in nothing but the rate of their traffic."""
     tuned: Tuned | None = None
-
-    @property
-    def curve(self) -> str:
-        """This is the title without the rate, and so the same for all points of a sweep of that."""
-        return re.sub(r" rate=.*?(?= \w+=| #|$)", "", self.title)
 
     def is_unbeaten(self, rivals: Iterable["Setting"]) -> bool:
         """Return whether both slowdowns were measured, and no rival has less of both."""
@@ -108,14 +104,14 @@ def settings_by_test(results: Results) -> dict[int, list[Setting]]:
     """Return the settings of each test that is a study, by its index."""
     rows = RowsByTest(results)
     tests = (test for test in results.tests_with_rows if test.traits.is_study)
-    return {test.index: _settings(test.title, rows.of(test)) for test in tests}
+    return {test.index: _settings(test, rows.of(test)) for test in tests}
 
 
-def _settings(title: str, rows: Sequence[Row]) -> list[Setting]:
+def _settings(test: RecordedTest, rows: Sequence[Row]) -> list[Setting]:
     """Return a setting for each study among one test's rows in which both jobs ran together."""
     found = grouped((row for row in rows if row["study_id"]), lambda row: row["study_id"])
     return [
-        _setting(f"{title} #{number}" if len(found) > 1 else title, study)
+        _setting(test.title + f" #{number}" * (len(found) > 1), test, study)
         for number, study in enumerate(found.values(), start=1)
         if any(row["status"] == "ok" and row["condition"] == "concurrent" for row in study)
     ]
@@ -148,11 +144,10 @@ def _job(row: Row) -> str:
     if row["role"] == "workload":
         return f"{row['work']} {row['executor_device']}"
     what = "copy" if row["participants"] == 1 else row["collective"] or row["mode"]
-    ends = f"{row['src_device']} {row['dst_device']}"
-    return f"{what} {row['size_bytes']} {ends} {row['paced_gb_per_s']}"
+    return f"{what} {row['size_bytes']} {row['src_device']} {row['dst_device']}"
 
 
-def _setting(title: str, rows: Sequence[Row]) -> Setting:
+def _setting(title: str, test: RecordedTest, rows: Sequence[Row]) -> Setting:
     good = grouped((r for r in rows if r["status"] == "ok"), lambda r: (r["role"], r["condition"]))
 
     def worst(role: str) -> list[Row]:
@@ -166,7 +161,9 @@ def _setting(title: str, rows: Sequence[Row]) -> Setting:
     alone = [r for r in good.get(("workload", "alone"), ()) if r["op_index"] == first["op_index"]]
     joules = mean_of(alone, "joules"), mean_of(workload, "joules")
     parts = {cause: [row[cause] for row in workload if row[cause] is not None] for cause in CAUSES}
-    jobs = sorted(_job(row) for row in rows if row["condition"] == "alone" and row["repeat"] == 0)
+    ops = [row for row in rows if row["condition"] == "alone" and row["repeat"] == 0]
+    jobs = sorted(f"{_job(row)} {row['paced_gb_per_s']}" for row in ops)
+    means = sorted(f"{_job(r)} {r['executor']} {r['blocks']} {r['threads']}" for r in ops)
     together = (row for row in rows if row["speedup"])
     tails = [row["p99_slowdown"] for row in workload if row["op"] in LATENCY_OPS]
     return Setting(
@@ -181,6 +178,7 @@ def _setting(title: str, rows: Sequence[Row]) -> Setting:
         causes={cause: arithmetic_mean(own) for cause, own in parts.items() if own},
         joules=(joules[0], joules[1]) if joules[0] and joules[1] else None,
         traffic_gb_per_s=_reached_gb_per_s(traffic),
+        curve=f"{means} {test.settings}",
         tuned=tuned_in(rows),
     )
 

@@ -69,7 +69,10 @@ def between_nodes(machine, tmp_path_factory):
 
 
 def test_no_built_in_plan_is_left_out():
-    assert {*IN_A_NODE, *BETWEEN_NODES} == {path.stem for path in ROOT.glob("plans/*.yaml")}
+    on_their_own = {"transformer", "decoding", "congestion"}  # They need PyTorch, or more hosts.
+    assert {*IN_A_NODE, *BETWEEN_NODES, *on_their_own} == {
+        path.stem for path in ROOT.glob("plans/*.yaml")
+    }
 
 
 def check_all_is_well(nodes, plan, run):

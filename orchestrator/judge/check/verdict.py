@@ -33,7 +33,7 @@ from linkgauge.orchestrator.judge.check.routed.verdict import check_between_host
 from linkgauge.orchestrator.judge.findings import Finding, Judgement, Note
 from linkgauge.orchestrator.model.hosts import host_list
 from linkgauge.orchestrator.model.units import counted
-from linkgauge.orchestrator.results.query import IS_RETEST, Results
+from linkgauge.orchestrator.results.query import Results
 from linkgauge.orchestrator.store.reader import REMEDY
 
 
@@ -137,9 +137,8 @@ def _say_what_is_unknown(results: Results, found: Judgement) -> None:
             found.findings.append(Finding(kind="damaged", message=f"{part}. {REMEDY}"))
     if results.manifest["status"] != "complete":
         why = results.manifest.get("stopped_because", "it is still running, or was killed")
-        done = results.count("step_id", where=~IS_RETEST).height
         message = (
-            f"the run is unfinished, so this verdict covers only {done:,} of its "
+            f"the run is unfinished, so this verdict covers only {results.steps_done:,} of its "
             f"{counted(results.manifest['steps'], 'step')}: {why.rstrip('.')}."
         )
         found.findings.append(Finding(kind="unfinished", message=message))
