@@ -4,9 +4,7 @@
 name: congestion
 defaults:
   workload_hosts: 20%
-  traffic:
-    - {pattern: incast, size: 4MiB}
-    - {pattern: all_to_all, scope: cluster, memory: host, size: 1MiB}
+  traffic: {pattern: [incast, all_to_all], scope: cluster, memory: host, size: 2MiB}
   repeats: 3
 tests:
   - name: latency

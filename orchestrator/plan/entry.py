@@ -59,6 +59,7 @@ def complete(
             mistakes.note(entry.place, f'this test has no "pattern". {choices}')
         return
     # The pattern decides what the other keys mean, so axes over patterns are swept first.
+    entry, defaults, forced = _with_swept_sides(entry, defaults, forced)
     counter.check(entry, outer_axes := _pattern_axes(entry))
     for outer, label in sweep.points(entry, outer_axes):
         node = _with_inherited(outer, defaults, forced, mistakes)
@@ -117,6 +118,17 @@ def _parameters(point: Node, mistakes: Mistakes) -> Pattern | None:
 
 def _is_nested(key: str, node: Node) -> bool:
     return key in _NESTING_KEYS and "pattern" in node.keys
+
+
+def _with_swept_sides(entry: Node, defaults: Keys, forced: Keys) -> tuple[Node, Keys, Keys]:
+    """Move a list of workloads or of traffic that a study inherits into its entry."""
+    try:
+        own = keys_of(registry.find(str(entry.keys["pattern"].value))[1])
+    except ValueError:
+        return entry, defaults, forced
+    sides = _only(merge(merge(defaults, entry.keys), forced), own.keys() & _NESTING_KEYS)
+    swept = {k: n for k, n in sides.items() if isinstance(n.keys.get("pattern", n).value, list)}
+    return entry.holding(entry.keys | swept), defaults, _without(forced, swept)
 
 
 def _pattern_axes(entry: Node) -> sweep.Axes:

@@ -173,7 +173,7 @@ def _check_shared(keys: entry.Keys, tests: Sequence[Test], mistakes: Mistakes) -
     counter = SweepCounter(mistakes)
     for key, node in keys.items():
         counter.add(node, {(key,): node.value} if isinstance(node.value, list) else {})
-        if key == "workload" and any(isinstance(test.params, Interference) for test in tests):
+        if key == "workload" and (mistakes or any(type(t.params) is Interference for t in tests)):
             continue  # It may hold only a part of a workload, and the tests have checked the whole.
         by_type: dict[str, set[Mistake]] = {}
         for name, pattern in chain(own.items(), registry.usable()):

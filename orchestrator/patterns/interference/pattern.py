@@ -172,8 +172,8 @@ class Contention(_Turns):
         if self.workload_hosts:
             of_workload = chosen_hosts("workload_hosts", self.workload_hosts, of_workload)
             of_traffic = sorted(cluster.hosts.keys() - of_workload, key=of_traffic.index)
-            if not of_traffic:
-                cause = "it leaves no host for the traffic. Use more hosts, or leave it out."
+            if len(of_traffic) < 2:
+                cause = "it leaves the traffic fewer than two hosts. Use more, or leave it out."
                 raise ClusterMismatch.of_key("workload_hosts", cause)
         if self.traffic_hosts:
             of_traffic = chosen_hosts("traffic_hosts", self.traffic_hosts, of_traffic)

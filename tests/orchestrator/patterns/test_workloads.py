@@ -97,7 +97,7 @@ def test_arguments_keep_their_spelling_and_get_the_types_that_they_show():
         ("workload: interference", "cannot be the workload of another pattern"),
         ("workload: ring, tune: true", "tune: it is for a workload that computes"),
         ("workload_hosts: 'node[8-11]'", "node[10-11] is not among the hosts for it"),
-        ("workload_hosts: 'node[0-9]'", "leaves no host for the traffic"),
+        ("workload_hosts: 'node[0-8]'", "leaves the traffic fewer than two hosts"),
         ("workload_hosts: 150%", "nor 1% to 99%"),
         ("carve_out: 8, traffic_sms: 8", "Set one of them"),
         ("rate: 360", "Write 360GB/s or 360Gbit/s"),
@@ -157,6 +157,18 @@ def test_two_patterns_each_range_over_hosts_of_their_own(keys, victims, others):
     assert ranks == {False: victims, True: others}
     assert {routed.op.dst.rank for routed in step.ops if routed.op.background} == {min(others)}
     assert (step.schedule.iterations, step.schedule.head_start_s) == (1000, 0.5)
+
+
+def test_a_list_of_traffic_is_swept_from_the_defaults_and_from_the_command_line():
+    def sides(*settings):
+        tests = outline(load_plan("congestion", settings), TEN_HOSTS).plan.tests
+        return [[type(each).__name__ for each in test.params.with_nested()[1:]] for test in tests]
+
+    victims = ("Latency", "Collectives")
+    assert sides() == [[victim, load] for victim in victims for load in ("Incast", "AllToAll")]
+    assert sides("traffic=[ring, none]", "workload.iterations=5") == [
+        [victim, load] for victim in victims for load in ("Ring", "NoTraffic")
+    ]
 
 
 def test_a_function_is_built_once_and_only_run_imports_it(run_plan, model):
