@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 
 from rich.console import Console
 
-from linkgauge.orchestrator.cli.live import LiveView, has_ranks_here
 from linkgauge.orchestrator.model.cluster import Cluster
 from linkgauge.orchestrator.model.conditions import CONTROLS, RETESTS, TUNING
 from linkgauge.orchestrator.model.units import counted, format_seconds
@@ -19,6 +18,7 @@ from linkgauge.orchestrator.planner.steps import PlannedStep
 from linkgauge.orchestrator.present.terminal import say, warn
 
 if TYPE_CHECKING:
+    from linkgauge.orchestrator.cli.live import LiveView
     from linkgauge.orchestrator.driver.rows.builder import StepRows
 
 _LOG_EVERY_S = 10.0
@@ -98,6 +98,9 @@ class ProgressView:
         if total_s >= _SECONDS_WORTH_SAYING:
             say(self._out, f"It should take roughly {format_seconds(total_s)}.")
         if self._out.is_terminal and not self._out.is_dumb_terminal:
+            # This needs Polars, which `linkgauge plan` does without.
+            from linkgauge.orchestrator.cli.live import LiveView, has_ranks_here
+
             is_measured = has_ranks_here(outline.cluster, dispatcher)
             self._live = LiveView(self._out, total_s, self._time_left, directory, is_measured)
 

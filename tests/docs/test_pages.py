@@ -51,6 +51,7 @@ def test_every_key_column_and_flag_is_described():
             "patterns",
             "engine",
             "contention",
+            "congestion",
             "collectives",
         )
         == []

@@ -99,8 +99,8 @@ class Recording:
 
     def wants_more(self, queued: int = 0, queued_s: float = 0.0) -> bool:
         """Tell whether to start another iteration, given the timed ones that are still queued."""
-        if self._stopped:
-            return False
+        if self._stopped:  # A background op that never ran would seem to have delivered wrong data.
+            return self.background and not self._seconds and not queued
         if self.background or self.remaining(queued):
             return True
         if len(self._seconds) + queued >= MAX_ITERATIONS:
@@ -153,7 +153,7 @@ class LockstepBackground(Recording):
     def hold(self) -> int:
         with self._changed:
             self._is_held = True
-            return self._turns
+            return max(1, self._turns)
 
     def stop(self, turns: int = 0) -> None:
         with self._changed:

@@ -92,6 +92,7 @@ class Execution:
         for routed, recording in self._recordings:
             if routed.in_lockstep and not recording.background:
                 recording.fix_counts(*go.lockstep_counts)
+        for _, recording in self._recordings:  # In rounds they are one, whose count is now fixed.
             recording.begin(start_ns)
         for loop in self._loops:
             loop.start(start_ns)

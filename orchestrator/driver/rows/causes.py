@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from linkgauge.orchestrator.driver.rows.description import DraftRow
 from linkgauge.orchestrator.model.grouping import grouped
 
+_COMPARED = ("alone", "concurrent", "held", "held_apart", "moving_apart")
+
 
 def add_causes(rows: Sequence[DraftRow]) -> None:
     """Fill in the parts of each slowdown whose controls ran. They add up to `slowdown` - 1."""
-    own_side = (row for row in rows if row["role"] == "workload")
+    own_side = (r for r in rows if r["role"] == "workload" and r["condition"] in _COMPARED)
     usable = (
         r for r in own_side if r["condition"] == "alone" or "not_overlapped" not in r["flags"]
     )
@@ -24,7 +26,7 @@ def _parts(rows: dict[str, DraftRow]) -> dict[str, float]:
 
     The controls are compared in cycles of the SM clock, so that the clock is counted only once.
     """
-    has_clocks = all(row["sm_clock_hz"] for row in rows.values() if row["repeat"] is not None)
+    has_clocks = all(row["sm_clock_hz"] for row in rows.values())
 
     def in_cycles(after: str, before: str) -> float:
         return math.log(rows[after]["mean_seconds"] / rows[before]["mean_seconds"]) + (

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 from pydantic import GetPydanticSchema, PlainSerializer, WrapValidator
 from typing_extensions import Self
@@ -80,6 +80,7 @@ _UNLESS_NESTED = WrapValidator(
 _AS_ITS_KEYS = PlainSerializer(
     lambda value: value.pattern.as_model() if type(value) is Nested else value
 )
+_Traffic = Annotated[Nested, _AS_IT_IS, _AS_ITS_KEYS]
 
 
 class NoTraffic(Pattern):
@@ -91,15 +92,7 @@ class NoTraffic(Pattern):
         yield Step([])
 
 
-class _Turns(Pattern):
-    repeats: Annotated[int, between(1, 1000)] = 5
-    launches: Annotated[int, between(0, 10_000)] = 20
-    priority: _SideInPlan | None = None
-    first: _SideInPlan = "traffic"
-    traffic_sms: _Sms | None = None
-
-
-class Contention(_Turns):
+class Contention(Pattern):
     """Each step of the traffic becomes a study, whose conditions take turns over the repeats."""
 
     traits = Traits(layout="study")
@@ -108,12 +101,18 @@ class Contention(_Turns):
     defaults: ClassVar = {"settle": 0.5}
     can_be_traffic = False
 
-    traffic: Annotated[Nested, _AS_IT_IS, _AS_ITS_KEYS]
+    repeats: Annotated[int, between(1, 1000)] = 5
+    launches: Annotated[int, between(0, 10_000)] = 20
+    priority: _SideInPlan | None = None
+    first: _SideInPlan = "traffic"
+    traffic_sms: _Sms | None = None
     carve_out: _Sms | None = None
     explain: bool | None = None
     tune: fields.SwitchOrAll | None = None
     workload_hosts: Hosts | None = None
     traffic_hosts: Hosts | None = None
+    if TYPE_CHECKING:  # Stored keys keep their order, in which a subclass's workload comes first.
+        traffic: Nested
 
     @property
     @abstractmethod
@@ -238,6 +237,7 @@ class Interference(Contention):
     workload: Annotated[Computation, _UNLESS_NESTED, _AS_ITS_KEYS] = field(
         default_factory=lambda: Computation(gemm=GemmShape())
     )
+    traffic: _Traffic
 
     @property
     def protected(self) -> Computation | Nested:
@@ -252,16 +252,13 @@ class Interference(Contention):
         return isinstance(workload := self.protected, Computation) and bool(workload.python)
 
 
-class _WithGemm(_Turns):
-    """Stored keys keep their order, and in that `gemm` comes before `traffic`."""
+class GemmInterference(Contention):
+    """A GEMM and some traffic run alone and side by side, to see what each costs the other."""
 
     not_settings = "gemm"
 
     gemm: GemmShape = field(default_factory=GemmShape)
-
-
-class GemmInterference(Contention, _WithGemm):
-    """A GEMM and some traffic run alone and side by side, to see what each costs the other."""
+    traffic: _Traffic
 
     @property
     def protected(self) -> Computation:

@@ -153,3 +153,18 @@ def test_rounds_on_real_threads_take_the_longer_side_together_and_the_sum_in_tur
     assert 0.029 < min(together) < 0.049 < min(in_turn)
     assert {row["gb_per_s"] for row in run.rows(condition="confirmed")} == {None}
     assert run.rows(condition="concurrent", role="workload")[0]["lost_to_memory"] is not None
+
+
+@pytest.mark.mpi
+def test_the_ranks_of_a_collective_take_the_same_rounds_at_any_pace(run_plan, tmp_path):
+    pause = "time.sleep(random.random() / 300)"
+    (tmp_path / "m.py").write_text(f"import random, time\ndef make(device): return lambda: {pause}")
+    plan = """
+    tests:
+      - {pattern: interference, workload: "m.py:make", tune: true, timeout: 30s,
+         repeats: 1, launches: 0, settle: 0.1s, duration: 0.02s,
+         traffic: {pattern: collective, size: 1KiB}}
+    """
+    rows = run_plan(plan, dispatch="mpi").expect(0).rows(condition="confirmed")
+    assert {row["status"] for row in rows} == {"ok"}
+    assert len({(r["step_id"], r["iterations"]) for r in rows}) == len({r["step_id"] for r in rows})

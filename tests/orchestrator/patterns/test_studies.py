@@ -12,7 +12,7 @@ from linkgauge.orchestrator.driver.rows.outcome import Intervals, Outcome
 from linkgauge.orchestrator.driver.rows.study import conclude
 from linkgauge.orchestrator.model.roster import assign
 from linkgauge.orchestrator.results.intervals import geometric_mean
-from linkgauge.workers.lanes.base import LockstepBackground
+from linkgauge.workers.lanes.base import LockstepBackground, Recording
 from linkgauge.workers.protocol.ops import Gemm, Schedule
 from linkgauge.workers.protocol.tuning import Sharing
 from tests.support.clusters import inventory, linked_gpus, steps_of
@@ -177,3 +177,12 @@ def test_collectives_and_networks_run_as_traffic_and_show_names_the_choice(run_p
     assert [row["overlap"] > 0 for row in under_reduce] == [True] * 4
     assert len({row["study_id"] for row in run.rows()}) == 4
     assert "Finishes both jobs soonest: ring transport=" in run.stdout
+
+
+def test_a_background_op_that_is_stopped_at_once_still_runs_once():
+    recording = Recording(Schedule(0, 1), background=True)
+    recording.stop()
+    assert recording.wants_more()
+    recording.add(0, 1.0)
+    assert not recording.wants_more()
+    assert LockstepBackground(Schedule(0, 1), background=True).hold() == 1

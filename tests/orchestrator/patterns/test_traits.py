@@ -30,7 +30,7 @@ CHANGED = """
     rails: apart, peers: 2, retests: 1, duplex: true, collective: broadcast, shift: 2, shuffles: 1,
     target: 1, senders: 1
 """
-SINCE_FORMAT_2 = ("soak",)
+SINCE_FORMAT_2 = ("interference", "soak")
 OWN = {"star": "towards: hub", "host_links": "towards: host", "transfers": "transfers: N->C0->C0"}
 
 

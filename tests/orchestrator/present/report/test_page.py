@@ -72,7 +72,7 @@ def test_failures_skips_nodes_left_out_and_an_early_stop_are_told(tmp_path):
         left_out=[gone | {"is_at_fault": True}],
     )
     report = WrittenReport(results)
-    assert "not judged: the disk is full." in report.text["verdict"]
+    assert "steps: the disk is full." in report.text["verdict"]
     assert "So does|Problems|, below." in report.text["verdict"]
     problems = report.text["problems"]
     assert re.search(
