@@ -62,3 +62,17 @@ int hipblasGemmEx(void* handle, int a_op, int b_op, int m, int n, int k, const v
     }
     return SUCCESS;
 }
+
+int hipblasGemmStridedBatchedEx(void* handle, int a_op, int b_op, int m, int n, int k,
+                                const void* alpha, const char* a, int type, int lda, int64_t a_stride,
+                                const char* b, int b_type, int ldb, int64_t b_stride, const void* beta,
+                                char* c, int c_type, int ldc, int64_t c_stride, int batch_count,
+                                int compute_type, int algorithm) {
+    const int bytes = type == R_64F ? 8 : type == R_32F ? 4 : 2;
+    int status = SUCCESS;
+    for (int i = 0; i < batch_count && status == SUCCESS; ++i)
+        status = hipblasGemmEx(handle, a_op, b_op, m, n, k, alpha, a + i * a_stride * bytes, type, lda,
+                               b + i * b_stride * bytes, b_type, ldb, beta, c + i * c_stride * bytes,
+                               c_type, ldc, compute_type, algorithm);
+    return status;
+}

@@ -71,6 +71,16 @@ class TestHipBlas:
         assert matrices[2].tolist() == stored(a @ b, dtype).tolist()
         assert standin["blas_stream"] == 1 << 40
 
+    def test_each_of_a_batch_has_its_own_product(self, standin):
+        random = np.random.default_rng(0)
+        a, b = random.integers(-4, 5, (2, 3, 7)), random.integers(-4, 5, (2, 7, 5))
+        a_t, b_t, c_t = (
+            each.swapaxes(1, 2).astype(np.float32, "C") for each in (a, b, 0 * (a @ b))
+        )
+        addresses = [matrices.ctypes.data for matrices in (a_t, b_t, c_t)]
+        HipBlas(standin.library).product(Gemm(G0, 3, 5, 7, "fp32", batch=2), *addresses, 0)()
+        assert c_t.swapaxes(1, 2).tolist() == (a @ b).tolist()
+
     def test_tf32_is_refused_and_not_run_as_fp32(self, standin):
         with pytest.raises(WorkError, match=r"no tf32 .* use fp32 or bf16"):
             HipBlas(standin.library).product(Gemm(G0, 1, 1, 1, "tf32"), 0, 0, 0, 0)

@@ -25,8 +25,8 @@ T = TypeVar("T")
 _STEPS_IN_A_ROW = 4
 _TRIES = 3
 """A step is at fault only if it shows so many times, since the host may pause at any moment."""
-_MIN_STRAY_S, _MIN_STRAY_SHARE = 1e-4, 0.05
-_MIN_DECOY_S = 0.02
+_MIN_STRAY_S, _MIN_STRAY_SHARE = 3e-4, 0.05
+_MIN_DECOY_S = 0.05
 _MAX_PAUSE_S = 1e-3
 """After a longer pause between two launches, an idle GPU is not the workload's doing."""
 

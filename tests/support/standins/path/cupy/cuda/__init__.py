@@ -46,6 +46,10 @@ class Stream:
         device.synchronize(device.stream_at(self.ptr))
 
 
+def get_current_stream():
+    return Stream(ptr=current.streams[current.ordinal])
+
+
 class Module:
     """A module and its functions belong to the device that was current when it was loaded."""
 
