@@ -12,7 +12,7 @@ from linkgauge.orchestrator.model.text import as_key
 from linkgauge.orchestrator.patterns import registry
 from linkgauge.orchestrator.patterns.base import Pattern
 from linkgauge.orchestrator.patterns.fields import ListValued, Model, is_subclass
-from linkgauge.orchestrator.patterns.interference.pattern import Nested
+from linkgauge.orchestrator.patterns.interference.nested import Nested
 from linkgauge.orchestrator.patterns.keys import keys_of, model_of
 from linkgauge.orchestrator.plan import ranges, sweep
 from linkgauge.orchestrator.plan.document import ARGUMENTS_KEY, Node

@@ -21,6 +21,7 @@ _IGNORE_PRIORITIES = "DEBUG_HIP_IGNORE_STREAM_PRIORITY"
 _FIRST_HIP_WITHOUT_PRIORITIES = (7, 16)
 _FIRST_NCCL_WITH_FP8, _FIRST_SM_WITH_FP8 = (2, 24), 90
 _FIRST_SM_WITH_FP8_GEMM = 89
+_FIRST_CUDA_TO_PARTITION = (12, 5)
 _NOT_IN_MPI = ("fp8_e4m3", "fp8_e5m2", "fp16", "bf16")
 _AMD_ONLY: dict[MemoryKind, str] = {
     "fine": "fine-grained",
@@ -145,6 +146,9 @@ def obstacle_to_sharing(op: Op, cluster: Cluster) -> str | None:
     gpu = cluster.gpu(op.device)
     if sharing.spared_sms >= gpu.sm_count:
         return f"{key} leaves the workload none of this GPU's {gpu.sm_count} SMs"
+    driver = cluster.ranks[op.device.rank].inventory.versions.get("cuda_driver")
+    if sharing.split and driver and tuple(map(int, driver.split("."))) < _FIRST_CUDA_TO_PARTITION:
+        return f"setting SMs apart needs a driver for CUDA 12.5 or later, and this is {driver}"
     if gpu.is_amd and sharing.carve_out:
         return "hipBLAS cannot be told to leave CUs alone: use traffic_sms"
     if gpu.is_amd and sharing.has_priority and _ignores_priorities(op.device, cluster):

@@ -2,12 +2,11 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
-from pydantic import GetPydanticSchema, PlainSerializer, WrapValidator
 from typing_extensions import Self
 
 from linkgauge.orchestrator.model.cluster import Cluster
@@ -18,7 +17,13 @@ from linkgauge.orchestrator.patterns.base import ClusterMismatch, FollowUp, Patt
 from linkgauge.orchestrator.patterns.fields import between
 from linkgauge.orchestrator.patterns.groups import Payload
 from linkgauge.orchestrator.patterns.interference import controls, tuning
-from linkgauge.orchestrator.patterns.interference.hosts import Hosts, chosen_hosts, steps_on
+from linkgauge.orchestrator.patterns.interference.hosts import Hosts, chosen_hosts
+from linkgauge.orchestrator.patterns.interference.nested import (
+    AS_ITS_KEYS,
+    UNLESS_NESTED,
+    Nested,
+    NestedPattern,
+)
 from linkgauge.orchestrator.patterns.interference.sides import (
     Sides,
     marked,
@@ -38,49 +43,6 @@ _DEFAULT_BLOCKS_PER_GPU = 16
 
 _SideInPlan = Literal["workload", "traffic", "gemm"]
 _Sms = Annotated[int, between(1, 10_000)]
-
-
-@dataclass(frozen=True)
-class Nested:
-    """A pattern inside a study inherits each key of timing that it does not set."""
-
-    pattern: Pattern
-    own_keys: frozenset[str]
-
-    def resolved(self, timing: dict[str, Any], cluster: Cluster, auto_size_bytes: int) -> "Nested":
-        own = self.own_keys
-        if own & {"iterations", "duration"}:
-            own |= {"iterations", "duration"}
-        inherited = {key: value for key, value in timing.items() if key not in own}
-        pattern = self.pattern.with_values(**inherited).resolved(cluster, auto_size_bytes)
-        return replace(self, pattern=pattern)
-
-    def steps(self, key: str, cluster: Cluster, hosts: Sequence[str]) -> Iterator[Step]:
-        """Yield the pattern's steps, each with its schedule. `key` is its place in the plan."""
-        try:
-            for step in steps_on(self.pattern, cluster, hosts):
-                if any(isinstance(op, Transfer) and op.tuning.kernel.search for op in step.ops):
-                    cause = "best would differ between conditions. Sweep a list, or set tune."
-                    raise ClusterMismatch.of_key("blocks", cause)
-                if any(op.background for op in step.ops):
-                    raise ClusterMismatch(("pattern",), f"{key}: it has a background of its own.")
-                schedule, timeout_s = self.pattern.schedule, self.pattern.timeout
-                yield replace(
-                    step, schedule=step.schedule or schedule, timeout_s=step.timeout_s or timeout_s
-                )
-        except ClusterMismatch as mismatch:
-            raise ClusterMismatch((key, *mismatch.path), str(mismatch)) from None
-
-
-# The loader has already validated a nested pattern, with that pattern's own model.
-_AS_IT_IS = GetPydanticSchema(lambda _, schema_of: schema_of(Any))
-_UNLESS_NESTED = WrapValidator(
-    lambda value, check: value if type(value) is Nested else check(value)
-)
-_AS_ITS_KEYS = PlainSerializer(
-    lambda value: value.pattern.as_model() if type(value) is Nested else value
-)
-_Traffic = Annotated[Nested, _AS_IT_IS, _AS_ITS_KEYS]
 
 
 class NoTraffic(Pattern):
@@ -170,7 +132,8 @@ class Contention(Pattern):
         of_workload = of_traffic = list(cluster.hosts)
         if self.workload_hosts:
             of_workload = chosen_hosts("workload_hosts", self.workload_hosts, of_workload)
-            of_traffic = sorted(cluster.hosts.keys() - of_workload, key=of_traffic.index)
+            taken = set(of_workload)
+            of_traffic = [host for host in of_traffic if host not in taken]
             if len(of_traffic) < 2:
                 cause = "it leaves the traffic fewer than two hosts. Use more, or leave it out."
                 raise ClusterMismatch.of_key("workload_hosts", cause)
@@ -234,10 +197,10 @@ class Interference(Contention):
 
     not_settings = "workload"
 
-    workload: Annotated[Computation, _UNLESS_NESTED, _AS_ITS_KEYS] = field(
+    workload: Annotated[Computation, UNLESS_NESTED, AS_ITS_KEYS] = field(
         default_factory=lambda: Computation(gemm=GemmShape())
     )
-    traffic: _Traffic
+    traffic: NestedPattern
 
     @property
     def protected(self) -> Computation | Nested:
@@ -258,7 +221,7 @@ class GemmInterference(Contention):
     not_settings = "gemm"
 
     gemm: GemmShape = field(default_factory=GemmShape)
-    traffic: _Traffic
+    traffic: NestedPattern
 
     @property
     def protected(self) -> Computation:

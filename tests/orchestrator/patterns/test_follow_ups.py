@@ -7,13 +7,17 @@ import pytest
 
 from linkgauge.orchestrator.driver.rows.causes import add_causes
 from linkgauge.orchestrator.model.overlap import Overlap
+from linkgauge.orchestrator.model.roster import assign
+from linkgauge.orchestrator.patterns.base import Step
+from linkgauge.orchestrator.patterns.interference.settings import Settings
+from linkgauge.orchestrator.patterns.interference.sides import Sides
 from linkgauge.orchestrator.results.query import Results
 from linkgauge.orchestrator.results.studies import settings_by_test
 from linkgauge.orchestrator.results.tuning import Candidate, Tuned
 from linkgauge.orchestrator.store.schema import CAUSES
 from linkgauge.workers.protocol import messages as m
 from linkgauge.workers.protocol.ops import Gemm, Transfer
-from tests.support.clusters import inventory, linked_gpus
+from tests.support.clusters import inventory, linked_gpus, steps_of
 from tests.support.commands import invoke
 from tests.support.simulated import SimulatedDispatcher, drive
 
@@ -168,3 +172,15 @@ def test_the_ranks_of_a_collective_take_the_same_rounds_at_any_pace(run_plan, tm
     rows = run_plan(plan, dispatch="mpi").expect(0).rows(condition="confirmed")
     assert {row["status"] for row in rows} == {"ok"}
     assert len({(r["step_id"], r["iterations"]) for r in rows}) == len({r["step_id"] for r in rows})
+
+
+def test_the_widths_of_several_kernels_on_a_gpu_are_those_that_they_really_get():
+    cluster = assign([inventory(gpus=linked_gpus(8))], None)
+    alone = steps_of("{pattern: all_to_all}", cluster)[0]
+    ops = [routed.op for routed in alone.ops]
+    sides = Sides(Step([Gemm(ops[0].device, 8, 8, 8, "fp16")]), Step(ops))
+    row = {"path": "peer", "op": "transfer", "executor": "kernel"}
+    space = Settings(sides, cluster, dict.fromkeys(range(len(ops)), row))
+    assert space.widths == [7, 14, 21, 28]
+    assert {each.traffic_sms for each in space.all()} == {None, 8, 16, 24, 32}
+    assert {op.blocks for op in space.applied(Overlap("kernel", 21)).traffic.ops} == {3}
