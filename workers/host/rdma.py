@@ -1,5 +1,7 @@
 """Finds the host's RDMA ports: InfiniBand, RoCE, EFA and Slingshot."""
 
+import os
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv6Address
@@ -14,6 +16,8 @@ RETRY_COUNTERS = (
     *("completer_retry_err", "rcvd_seq_err"),  # rxe
 )
 """These files of a port's `hw_counters` count the times that it has sent again."""
+MAX_GID_INDEX = 255
+"""A connection names its GID in one byte, though a port may have more slots."""
 _OTHER_NODE_TYPES = {"4": "iWARP", "5": "usNIC", "6": "usNIC"}
 """These devices have Ethernet ports, and do not speak RoCE."""
 
@@ -45,11 +49,22 @@ class RdmaPort:
     def gid_addresses(self) -> set[IPv4Address | IPv6Address]:
         """RoCE makes a GID of each address that the port's interfaces have."""
         found: set[IPv4Address | IPv6Address] = set()
-        for path in self.folder.glob("gids/*"):
+        for text in set(self._gids()):  # Most slots are empty, and so alike.
             with suppress(ValueError):
-                gid = IPv6Address(read_text(path).strip())
+                gid = IPv6Address(text.decode().strip())
                 found.add(gid.ipv4_mapped or gid)
         return found
+
+    def _gids(self) -> Iterator[bytes]:
+        """There are hundreds, so these are read without Python's file objects."""
+        folder = str(self.folder / "gids")
+        for index in range(MAX_GID_INDEX + 1):
+            with suppress(OSError):
+                file = os.open(f"{folder}/{index}", os.O_RDONLY)
+                try:
+                    yield os.read(file, 64)
+                finally:
+                    os.close(file)
 
 
 def ports(root: Path = ROOT) -> list[RdmaPort]:

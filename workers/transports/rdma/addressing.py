@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv6Address, ip_address
 
+from linkgauge.workers.host.rdma import MAX_GID_INDEX
 from linkgauge.workers.host.verbs.devices import Gid, Port
 from linkgauge.workers.host.verbs.layouts import Ibv
 from linkgauge.workers.host.verbs.library import Unusable
@@ -18,7 +19,6 @@ GID_TYPES: dict[int, str] = {
     Ibv.GID_TYPE_ROCE_V2: "RoCE v2",
 }
 _MTUS = [128 << code for code in range(Ibv.MTU_256, Ibv.MTU_4096 + 1)]
-_MAX_GID_INDEX = 255
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ def address_of(port: Port, interface: str, verbs: Verbs) -> PortAddress:
     if verbs.mtu and verbs.mtu not in (fitting := [mtu for mtu in _MTUS if mtu <= port.mtu_bytes]):
         choices = ", ".join(map(str, fitting))
         raise Unusable(f"mtu is {verbs.mtu}, but {port} takes only {choices}. Choose one of those")
-    gids = [gid for gid in port.gids() if gid.index <= _MAX_GID_INDEX]
+    gids = [gid for gid in port.gids() if gid.index <= MAX_GID_INDEX]
     if verbs.gid_index is not None:
         listed = ", ".join(f"{gid.index} ({_described(gid.kind, gid.raw)})" for gid in gids)
         if not (gids := [gid for gid in gids if gid.index == verbs.gid_index]):
