@@ -1,8 +1,11 @@
 """The command line imports next to nothing at first, so that `--help` answers at once."""
 
+import atexit
+import gc
 import os
 import sys
 import traceback
+from functools import partial
 from typing import Any
 
 import click
@@ -13,6 +16,8 @@ from linkgauge.orchestrator.model.errors import LinkgaugeError, Stopped, explain
 from linkgauge.orchestrator.model.interrupts import INTERRUPTED
 from linkgauge.orchestrator.model.text import plain
 from linkgauge.version import __version__
+
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 class _Commands(click.Group):
@@ -51,6 +56,14 @@ def main() -> None:
       4  a fault of linkgauge itself
     """
     fit_limits()
+    _collect_seldom()
+
+
+def _collect_seldom() -> None:
+    """A short command would spend a quarter of its time looking for cycles among its imports."""
+    click.get_current_context().call_on_close(partial(gc.set_threshold, *gc.get_threshold()))
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
 
 
 for _command in (*measuring.COMMANDS, checking.check, *reading.COMMANDS):
