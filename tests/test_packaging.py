@@ -7,9 +7,11 @@ import shutil
 import subprocess
 import sys
 import zipfile
+from functools import partial
 
 import pytest
 
+from tests.support import tutorial
 from tests.support.commands import ROOT
 
 
@@ -56,20 +58,41 @@ def repository(tmp_path_factory):
     return folder
 
 
+def run_in(folder, *command):
+    env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    env["PIP_COMPILE"] = "0"  # Compiling every library would take half of the time.
+    done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def installed(repository, tmp_path_factory):
+    """Follow the tutorial in a clone. Give its environment, and the command that a shell finds."""
+    clone = tmp_path_factory.mktemp("clone")
+    run_in(clone, "git", "clone", "--quiet", repository, ".")
+    (install,) = tutorial.blocks("Install", "sh")
+    output = run_in(clone, "bash", "-ec", f"{install}\nlinkgauge doctor\ncommand -v linkgauge")
+    return clone / ".venv", output.splitlines()[-1]
+
+
 @pytest.mark.slow
 @pytest.mark.gigabytes
-def test_an_installed_copy_runs_quick_outside_the_checkout(repository, tmp_path):
-    env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+def test_the_tutorials_install_gives_a_working_command(installed):
+    env, command = installed
+    assert command == f"{env}/bin/linkgauge"
 
-    def run(*command):
-        done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
-        assert done.returncode == 0, done.stdout + done.stderr
-        return done.stdout
 
+@pytest.mark.slow
+@pytest.mark.gigabytes
+def test_an_installed_copy_runs_quick_outside_the_checkout(repository, installed, tmp_path):
+    """Of the tutorial's install, only the libraries that linkgauge always needs are kept."""
+    run = partial(run_in, tmp_path)
     run(sys.executable, "-m", "build", "--outdir", "dist", repository)  # by way of the sdist
     (wheel,) = tmp_path.glob("dist/*.whl")
-    run(sys.executable, "-m", "venv", "env")
-    run("env/bin/pip", "install", "--no-compile", f"git+file://{repository}")
+    (tmp_path / "env").symlink_to(installed[0])
+    run("env/bin/pip", "uninstall", "--yes", "linkgauge", "mpi4py")
+    run("env/bin/pip", "install", f"git+file://{repository}")
     output = run("env/bin/linkgauge", "run", "quick", "--gpus", "none", "-o", "run")
     assert re.search(r"quick: (\d+) ops \(\1 ok\)", output)
     run("env/bin/linkgauge", "report", "run")

@@ -1,33 +1,20 @@
-"""The tutorial's first half is followed here, and its second in tests/slurm/test_tutorial.py."""
+"""The tutorial's first half is followed here, and its second in tests/slurm/test_tutorial.py.
 
-import os
+tests/test_packaging.py follows its install.
+"""
+
 import shlex
-import shutil
-import subprocess
 
 import pytest
 
 from tests.support import tutorial
-from tests.support.commands import ROOT, invoke
+from tests.support.commands import invoke
 
 
 def test_no_command_is_in_a_section_that_no_test_follows():
     with_code = [heading for heading, text in tutorial.SECTIONS.items() if "```" in text]
     assert with_code == ["Install", *tutorial.ONE_MACHINE, *tutorial.CLUSTER]
     assert [heading for heading in with_code if tutorial.blocks(heading, "sh")] == ["Install"]
-
-
-@pytest.mark.slow
-@pytest.mark.gigabytes
-def test_the_install_gives_a_working_command(tmp_path):
-    ignored = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "build", "dist", "runs")
-    clone = shutil.copytree(ROOT, tmp_path / "clone", symlinks=True, ignore=ignored)
-    (install,) = tutorial.blocks("Install", "sh")
-    env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-    env["PIP_COMPILE"] = "0"  # Compiling every library would take half of the time.
-    script = f"{install}\nlinkgauge doctor\ncommand -v linkgauge"
-    output = subprocess.check_output(["bash", "-ec", script], cwd=clone, env=env, text=True)
-    assert output.splitlines()[-1] == f"{clone}/.venv/bin/linkgauge"
 
 
 def test_on_one_machine_each_command_prints_what_the_page_shows(tmp_path, monkeypatch):
