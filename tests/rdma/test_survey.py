@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from tests.support import guest_python
 from tests.support.commands import invoke
 from tests.support.guest import LIFETIME_S
 from tests.support.slurm_cluster import MPI_OVER_TCP, SCRIPT
@@ -26,18 +27,22 @@ def test_a_survey_names_the_slow_device_and_the_cut_one(guest):
         guest.slow(device, rate)
     guest.cut(3)
     launch = ["env", *(f"{name}={value}" for name, value in ENVIRONMENT.items())]
+    launch += [sys.executable, "-m", "tests.support.guest_forks"]
     launch += [str(SCRIPT), "exec", "head", "srun", "--nodes=4", "--mpi=pmi2"]
-    launch += [sys.executable, "-m", "tests.support.guest_rank", "run", "survey", "-o", "run"]
-    launch += ["--gpus=none", *(f"--set={each}" for each in SETTINGS)]
+    launch += [guest_python.__file__, "-m", "tests.support.guest_rank"]
+    launch += ["survey", "-o", "run", "--gpus=none", *(f"--set={each}" for each in SETTINGS)]
     guest.shell(shlex.join([str(SCRIPT), "up", "4"]))
     try:
-        guest.shell(shlex.join(launch), code=1)
+        guest.shell(shlex.join(launch))
     finally:
         guest.shell(shlex.join([str(SCRIPT), "down"]))
-    found = json.loads(invoke("check", guest.folder / "run", "--json").stdout)
+    checked = invoke("check", "run", "--json", folder=guest.folder).expect(1)
+    assert checked.manifest["status"] == "complete"
+    found = json.loads(checked.stdout)
     down, slow = sorted(found["findings"], key=lambda finding: finding["symptom"])
     assert (down["symptom"], down["components"]) == ("down", ["node4:rxe3"])
     assert (slow["symptom"], slow["components"]) == ("slow", ["node3:rxe2"])
     assert slow["measured"] / slow["expected"] == pytest.approx(0.5, abs=0.1)
     (left_out,) = (note for note in found["notes"] if "left out" in note)
     assert "rxe[0-1,3] of node3, rxe[0-2] of node4" in left_out
+    assert "NIC rxe2 of node3 is slow" in invoke("show", checked.directory).stdout

@@ -25,6 +25,7 @@ MEMORY=${TV_MEMORY:-4}
 KERNEL=${TV_KERNEL:-linux-image-6.12-amd64}  # the "cloud" flavour has neither rxe nor 9p
 CACHE=$(realpath -m "${TV_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/testvm}/$KERNEL")
 SUBNET=10.78.0
+SPARED="init_on_alloc=0 cryptomgr.notests nowatchdog"  # work of the kernel that no test needs
 
 die() { echo "testvm: $*" >&2; exit 125; }
 usage() { sed -n '4,6s/^# *//p' "$0" >&2; exit 2; }
@@ -148,12 +149,13 @@ run() {
     mkfifo "$STATE"/{out,err}
     cat "$STATE/out" &
     cat "$STATE/err" >&2 &
-    # Polars needs AVX2. The features that are left out are those that QEMU cannot emulate.
+    # Polars needs AVX2. The features that are left out are those that QEMU cannot emulate, and ERMS,
+    # with which the kernel would copy and clear memory a byte at a time.
     timeout "${TV_TIMEOUT:-600}" qemu-system-x86_64 -accel tcg -nodefaults -nic none \
-        -cpu Haswell-noTSX,-pcid,-x2apic,-tsc-deadline,-invpcid \
+        -cpu Haswell-noTSX,-pcid,-x2apic,-tsc-deadline,-invpcid,-erms \
         -display none -no-reboot -smp "$CPUS,sockets=$NUMA" -m "$((NUMA * MEMORY))G" "${numa[@]}" \
         -kernel "$CACHE/vmlinuz" -initrd "$STATE/initrd" -serial "file:$STATE/console" \
-        -append "console=ttyS0 quiet panic=-1 mitigations=off norandmaps tsc=reliable no_timer_check" \
+        -append "console=ttyS0 quiet panic=-1 mitigations=off norandmaps tsc=reliable no_timer_check $SPARED" \
         -virtfs local,mount_tag=host,path=/,security_model=none,readonly=on,multidevs=remap \
         -virtfs "local,mount_tag=work,path=${WORK//,/,,},security_model=none,multidevs=remap" \
         -virtfs "local,mount_tag=state,path=$STATE,security_model=none" -device virtio-serial \
