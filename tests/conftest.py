@@ -1,3 +1,4 @@
+import gc
 import importlib.util
 import os
 import shutil
@@ -27,6 +28,8 @@ os.environ.pop("RAY_ADDRESS", None)
 # The tests start thousands of processes, and none of them is to compile the source again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
+# A simulated run would wait for the disk for a seventh of its time. Real commands still do.
+os.fsync = lambda descriptor: None
 os.environ |= {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
@@ -37,6 +40,7 @@ os.environ |= {
 SHARING_NOTHING = {
     *("fabric", "importers", "judge", "model", "nodes", "plan", "planner", "present"),
     *("patterns", "results", "store", "test_simulator.py", "test_simulator_fabrics.py"),
+    *("kernels", "rows", "test_isolation.py", "test_nic_isolation.py"),
 }
 
 
@@ -83,6 +87,12 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         if not item.get_closest_marker("xdist_group") and (group := group_of(item)):
             item.add_marker(pytest.mark.xdist_group(group))
+
+
+def pytest_collection_finish():
+    """Spare the cycle collector the modules and the tests, which stay until the end."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -17,6 +17,7 @@ def test_no_command_is_in_a_section_that_no_test_follows():
     assert [heading for heading in with_code if tutorial.blocks(heading, "sh")] == ["Install"]
 
 
+@pytest.mark.slow
 def test_on_one_machine_each_command_prints_what_the_page_shows(tmp_path, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     (plan,) = tutorial.blocks("Write your own plan", "yaml")

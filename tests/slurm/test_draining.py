@@ -221,7 +221,7 @@ def gated(cluster, tmp_path):
     yield SimpleNamespace(folder=folder, configure=configure, log=log, state=tmp_path / "state")
     configure()
     cluster.ask("scancel", "--partition=test")
-    wait_until(lambda: not cluster.ask("squeue", "--noheader"))
+    wait_until(lambda: not cluster.ask("squeue", "--noheader"), 30, 0.25)
 
 
 def test_a_prolog_drains_a_bad_node_and_lets_a_good_one_run(cluster, gated, tmp_path):
@@ -233,8 +233,8 @@ def test_a_prolog_drains_a_bad_node_and_lets_a_good_one_run(cluster, gated, tmp_
     def jobs():
         return sorted(cluster.ask("squeue", "--noheader", "--format=%j %T").splitlines())
 
-    wait_until(lambda: len(drained(cluster)) == 2, 90)
-    wait_until(lambda: jobs() == ["node2 PENDING", "node4 PENDING"], 90)
+    wait_until(lambda: len(drained(cluster)) == 2, 90, 0.25)
+    wait_until(lambda: jobs() == ["node2 PENDING", "node4 PENDING"], 90, 0.25)
     assert sorted(path.name for path in tmp_path.glob("ran-on-*")) == [
         "ran-on-node1",
         "ran-on-node3",

@@ -104,11 +104,12 @@ class Command:
         self.process.wait()
 
 
-def wait_until(condition, timeout_s=30):
+def wait_until(condition, timeout_s=30, pause_s=0.02):
+    """Give a longer pause if the condition starts a process, or the wait takes half a core."""
     deadline = time.monotonic() + timeout_s
     while not (result := condition()):
         assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.02)
+        time.sleep(pause_s)
     return result
 
 

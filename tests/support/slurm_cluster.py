@@ -59,7 +59,7 @@ class SlurmCluster:
         command = [*self.on("head"), "env", f"LINKGAUGE_PYTHON={sys.executable}", "sbatch"]
         command += ["--parsable", "--output=log", *options, script, *arguments]
         job_id = subprocess.check_output(command, cwd=folder, text=True).strip()
-        wait_until(lambda: not self.ask("squeue", "-h", "-j", job_id), 200)  # --wait is slow.
+        wait_until(lambda: not self.ask("squeue", "-h", "-j", job_id), 200, 0.25)  # --wait is slow.
         return self.ask("scontrol", "show", "job", job_id), (folder / "log").read_text()
 
     def leftovers(self, nodes):

@@ -141,7 +141,7 @@ def test_a_killed_driver_leaves_a_run_that_opens_and_nothing_else(start_plan, tm
     max(drivers, key=lambda process: len(process.parents())).kill()
     run = command.finish()
     # Two of Ray's own processes try for 60 s to report the death to a server that has died too.
-    wait_until(lambda: not command.processes(), 120)
+    wait_until(lambda: not command.processes(), 120, 0.25)
     assert {
         path for path in Path("/dev/shm").iterdir() if "linkgauge" in path.name
     } <= shared_before

@@ -154,7 +154,8 @@ def keys_of(value, path=()):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("is_deleted", [True, False])
-def test_no_missing_or_wrong_key_of_the_manifest_is_an_internal_error(run, is_deleted):
+def test_no_missing_or_wrong_key_of_the_manifest_is_an_internal_error(tmp_path, is_deleted):
+    run = go(tmp_path).directory  # It has fewer files than `whole`, and so is read sooner.
     text, faults = (run / "manifest.json").read_text(), []
     for *path, last in keys_of(json.loads(text)):
         manifest = inner = json.loads(text)
