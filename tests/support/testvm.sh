@@ -25,7 +25,9 @@ MEMORY=${TV_MEMORY:-4}
 KERNEL=${TV_KERNEL:-linux-image-6.12-amd64}  # the "cloud" flavour has neither rxe nor 9p
 CACHE=$(realpath -m "${TV_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/testvm}/$KERNEL")
 SUBNET=10.78.0
-SPARED="init_on_alloc=0 cryptomgr.notests nowatchdog"  # work of the kernel that no test needs
+# No test needs this work of the kernel, which is slow under emulation.
+SPARED="init_on_alloc=0 randomize_kstack_offset=off hardened_usercopy=off cryptomgr.notests"
+SPARED+=" lsm=capability audit=0 nowatchdog"
 
 die() { echo "testvm: $*" >&2; exit 125; }
 usage() { sed -n '4,6s/^# *//p' "$0" >&2; exit 2; }
