@@ -24,7 +24,8 @@ from linkgauge.workers.kernels.content import Content
 from linkgauge.workers.lanes.base import Recording, Runner
 from linkgauge.workers.process.child import ChildProcess
 from linkgauge.workers.protocol import messages as m
-from linkgauge.workers.protocol.ops import Device, Gemm, Schedule, Transfer
+from linkgauge.workers.protocol.ops import Device, Gemm, Transfer
+from linkgauge.workers.protocol.tasks import Schedule
 from linkgauge.workers.protocol.wire import decode, encode
 from linkgauge.workers.workloads.gemm import prepare as prepare_gemm
 

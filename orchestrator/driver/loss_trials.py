@@ -18,7 +18,8 @@ from linkgauge.orchestrator.model.networks import NicKey
 from linkgauge.orchestrator.plan.model import Plan
 from linkgauge.orchestrator.planner.steps import PlannedStep, plan_step
 from linkgauge.orchestrator.results.query import Results
-from linkgauge.workers.protocol.ops import Schedule, Verbs
+from linkgauge.workers.protocol.ops import Verbs
+from linkgauge.workers.protocol.tasks import Schedule
 
 _SEGMENTS = 4000
 """At a loss of 0.5%, 20 of these are resent. Fewer than 4 are in one trial of 300,000."""

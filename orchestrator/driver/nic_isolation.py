@@ -19,7 +19,8 @@ from linkgauge.orchestrator.model.grouping import grouped
 from linkgauge.orchestrator.model.networks import NicKey
 from linkgauge.orchestrator.model.switch_graph import UP
 from linkgauge.orchestrator.planner.steps import PlannedStep, plan_step
-from linkgauge.workers.protocol.ops import PingPong, RoutedOp, Transfer, Verbs
+from linkgauge.workers.protocol.ops import PingPong, Transfer, Verbs
+from linkgauge.workers.protocol.tasks import RoutedOp
 
 _TRIALS_EACH = 8
 _TRIES_OF_AN_UPLINK = 64

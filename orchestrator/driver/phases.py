@@ -16,7 +16,8 @@ from linkgauge.orchestrator.model.grouping import connected_groups
 from linkgauge.orchestrator.model.units import format_seconds
 from linkgauge.orchestrator.planner.steps import PlannedStep
 from linkgauge.workers.protocol import messages as m
-from linkgauge.workers.protocol.ops import MAX_ITERATIONS, Attention, Function, Schedule, Task
+from linkgauge.workers.protocol.ops import Attention, Function
+from linkgauge.workers.protocol.tasks import MAX_ITERATIONS, Schedule, Task
 from linkgauge.workers.protocol.wire import GAP, enclose_each, encode_each, encode_fields
 
 _PATIENCE_WITH_CONGESTION = 4

@@ -10,7 +10,8 @@ from linkgauge.orchestrator.driver.rows.outcome import Outcome
 from linkgauge.orchestrator.model.cluster import Cluster
 from linkgauge.orchestrator.planner.alike import AlikeOps
 from linkgauge.orchestrator.planner.steps import PlannedStep
-from linkgauge.workers.protocol.ops import Schedule, Transfer
+from linkgauge.workers.protocol.ops import Transfer
+from linkgauge.workers.protocol.tasks import Schedule
 
 _TRIAL = Schedule(warmups=1, iterations=3)
 _GOOD_SHARE_OF_BEST = 0.99

@@ -16,7 +16,8 @@ from linkgauge.orchestrator.patterns.groups import Connections
 from linkgauge.orchestrator.patterns.keys import keys_of
 from linkgauge.orchestrator.plan.model import Plan, Test
 from linkgauge.orchestrator.results.query import Results
-from linkgauge.workers.protocol.ops import Network, Schedule, Transfer, Verbs
+from linkgauge.workers.protocol.ops import Network, Transfer, Verbs
+from linkgauge.workers.protocol.tasks import Schedule
 from linkgauge.workers.protocol.tuning import Tuning
 
 SHORT_BYTES = 1 << 16

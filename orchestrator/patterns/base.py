@@ -14,7 +14,8 @@ from linkgauge.orchestrator.model.traits import Traits
 from linkgauge.orchestrator.patterns import fields
 from linkgauge.orchestrator.patterns.fields import ListValued, Model, between
 from linkgauge.orchestrator.patterns.keys import KeyGroup, keys_of
-from linkgauge.workers.protocol.ops import MAX_ITERATIONS, Op, Schedule
+from linkgauge.workers.protocol.ops import Op
+from linkgauge.workers.protocol.tasks import MAX_ITERATIONS, Schedule
 
 Row = Mapping[str, Any]
 Measure = Callable[["Step"], Sequence[Row]]

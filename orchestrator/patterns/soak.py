@@ -15,7 +15,8 @@ from linkgauge.orchestrator.patterns.base import ClusterMismatch, Pattern, Step
 from linkgauge.orchestrator.patterns.fabric import EndpointFlow, Fabric
 from linkgauge.orchestrator.patterns.groups import Nics, Pairwise
 from linkgauge.orchestrator.patterns.workloads import GemmShape
-from linkgauge.workers.protocol.ops import Gemm, Mode, Op, Schedule, Transfer
+from linkgauge.workers.protocol.ops import Gemm, Mode, Op, Transfer
+from linkgauge.workers.protocol.tasks import Schedule
 
 _DEFAULT_DURATION_S = 600.0
 _MIN_STEPS, _MAX_STEPS = 4, 200_000

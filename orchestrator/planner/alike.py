@@ -11,7 +11,8 @@ from operator import attrgetter
 
 from linkgauge.orchestrator.model.cluster import Cluster
 from linkgauge.orchestrator.planner.paths import route, staging
-from linkgauge.workers.protocol.ops import Device, Network, Op, RoutedOp, Transfer
+from linkgauge.workers.protocol.ops import Device, Network, Op, Transfer
+from linkgauge.workers.protocol.tasks import RoutedOp
 from linkgauge.workers.protocol.wire import GAP, encode, encode_each
 
 _SEEN_APART = ("sources", "device", "destinations", "network", "tuning", "sharing", "via")

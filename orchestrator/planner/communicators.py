@@ -9,7 +9,8 @@ from linkgauge.orchestrator.patterns.round_robin import InRounds
 from linkgauge.orchestrator.plan.model import Test
 from linkgauge.orchestrator.planner.launches import nccl_host
 from linkgauge.orchestrator.planner.steps import PlannedStep
-from linkgauge.workers.protocol.ops import Collective, Device, RoutedOp
+from linkgauge.workers.protocol.ops import Collective, Device
+from linkgauge.workers.protocol.tasks import RoutedOp
 
 MAX_STEPS_OF_A_RAIL = 128
 """NCCL never closes a connection, so a long rail's communicator is rebuilt after so many steps."""

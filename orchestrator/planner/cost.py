@@ -13,11 +13,10 @@ from linkgauge.workers.protocol.ops import (
     Device,
     Function,
     Network,
-    RoutedOp,
-    Schedule,
     Transfer,
     Workload,
 )
+from linkgauge.workers.protocol.tasks import RoutedOp, Schedule
 
 # These are round figures for one device of today. They weigh steps for the progress bar and set
 # generous deadlines, and no result depends on them.

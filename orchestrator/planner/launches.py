@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 
 from linkgauge.orchestrator.model.cluster import Cluster
-from linkgauge.workers.protocol.ops import Collective, Device, Launch, RoutedOp
+from linkgauge.workers.protocol.ops import Collective, Device
+from linkgauge.workers.protocol.tasks import Launch, RoutedOp
 
 _MAX_BATCH = 31
 _GATED_CALLS = 96

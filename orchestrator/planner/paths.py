@@ -11,7 +11,8 @@ from linkgauge.orchestrator.planner.binding import bound_to_nics
 from linkgauge.orchestrator.planner.skips import NoPath
 from linkgauge.workers.protocol import ops
 from linkgauge.workers.protocol.collectives import TYPE_BYTES, aligned_size
-from linkgauge.workers.protocol.ops import Collective, Device, Op, Path, PingPong, Staging, Transfer
+from linkgauge.workers.protocol.ops import Collective, Device, Op, Path, PingPong, Transfer
+from linkgauge.workers.protocol.tasks import Staging
 from linkgauge.workers.protocol.tuning import KernelTuning, Tuning
 
 _MAX_MPI_COUNT = 2**31 - 1

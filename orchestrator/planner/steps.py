@@ -18,7 +18,8 @@ from linkgauge.orchestrator.planner.alike import AlikeOps, Router
 from linkgauge.orchestrator.planner.skips import NoPath, SkipCode, SkippedOp
 from linkgauge.orchestrator.planner.teams import form_teams
 from linkgauge.orchestrator.planner.untested_gpus import obstacle_of_others
-from linkgauge.workers.protocol.ops import Device, Function, RoutedOp, Schedule, Transfer
+from linkgauge.workers.protocol.ops import Device, Function, Transfer
+from linkgauge.workers.protocol.tasks import RoutedOp, Schedule
 
 
 @dataclass(frozen=True)

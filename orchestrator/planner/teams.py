@@ -7,7 +7,8 @@ from linkgauge.orchestrator.model.grouping import connected_groups, grouped
 from linkgauge.orchestrator.planner.launches import launch_of
 from linkgauge.orchestrator.planner.skips import SkipCode, SkippedOp
 from linkgauge.workers.protocol.collectives import PAIRWISE
-from linkgauge.workers.protocol.ops import Collective, Device, Launch, Op, RoutedOp, Team
+from linkgauge.workers.protocol.ops import Collective, Device, Op
+from linkgauge.workers.protocol.tasks import Launch, RoutedOp, Team
 
 _FIRST_NCCL_TO_REGISTER = (2, 19)
 _SELF_SENDING = ("all_to_all", "all_to_all_v", "sendrecv")

@@ -38,8 +38,7 @@ class Sections:
         self._results = results = tables.results
         self._flags, self._reasons = flags_of(results), reasons_of(results)
         self._movements = movements_of(results)
-        groups = (results.manifest["plan"].get("counters") or {}).get("groups", ())
-        self._has_l2 = reads_counters and "l2" in groups
+        self._has_l2 = reads_counters and "l2" in results.counter_groups
 
     def of(self, tests: Sweep) -> Iterator[Block]:
         yield Text(self.heading(tests), "heading")

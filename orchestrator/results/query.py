@@ -205,6 +205,12 @@ class Results:
         return self.query(lambda rows: rows.filter(where).select(columns), dataset)
 
     @property
+    def counter_groups(self) -> list[str]:
+        """The plan asked for these groups of counters."""
+        groups = (self.manifest["plan"]["counters"] or {}).get("groups")
+        return list(map(str, groups)) if isinstance(groups, list | tuple) else []
+
+    @property
     def steps_done(self) -> int:
         """So many of the plan's own steps have rows."""
         is_planned = ~pl.col("condition").is_in(UNPLANNED).fill_null(False)

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from linkgauge.orchestrator.model import units
 from linkgauge.orchestrator.plan.cfg.language import parse_bytes
 from linkgauge.workers.kernels import MAX_ENDS
-from linkgauge.workers.protocol.ops import MAX_ITERATIONS
+from linkgauge.workers.protocol.tasks import MAX_ITERATIONS
 from linkgauge.workers.protocol.tuning import MAX_FILL_BYTES
 
 T = TypeVar("T")

@@ -7,7 +7,7 @@ from linkgauge.orchestrator.patterns.groups import cu_numbers
 from linkgauge.orchestrator.patterns.nic_executors import check_filter
 from linkgauge.orchestrator.transferbench import checks
 from linkgauge.orchestrator.transferbench.checks import Check, integer, letters, list_of
-from linkgauge.workers.protocol.ops import MAX_ITERATIONS
+from linkgauge.workers.protocol.tasks import MAX_ITERATIONS
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from itertools import product
 import pytest
 
 from linkgauge.workers.protocol import messages as m
-from linkgauge.workers.protocol.ops import Schedule
+from linkgauge.workers.protocol.tasks import Schedule
 from tests.support.guest import LIFETIME_S
 from tests.support.ranks import rdma_op
 

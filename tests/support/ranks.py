@@ -7,16 +7,8 @@ from dataclasses import dataclass, field
 from statistics import median
 
 from linkgauge.workers.protocol import messages as m
-from linkgauge.workers.protocol.ops import (
-    Device,
-    Network,
-    PingPong,
-    RoutedOp,
-    Schedule,
-    Task,
-    Transfer,
-    Verbs,
-)
+from linkgauge.workers.protocol.ops import Device, Network, PingPong, Transfer, Verbs
+from linkgauge.workers.protocol.tasks import RoutedOp, Schedule, Task
 from linkgauge.workers.protocol.wire import decode, encode
 
 _SERVER = """

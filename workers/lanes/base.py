@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from linkgauge.workers.protocol.messages import Timing
-from linkgauge.workers.protocol.ops import MAX_ITERATIONS, Schedule
+from linkgauge.workers.protocol.tasks import MAX_ITERATIONS, Schedule
 
 _PR_SET_TIMERSLACK = 29
 _MAX_LATE_SHARE = 0.25

@@ -11,7 +11,7 @@ from typing import Protocol
 from linkgauge.workers.lanes.base import Lateness, Recording
 from linkgauge.workers.lanes.progress import ProgressRunner, ProgressThread, Routine
 from linkgauge.workers.lanes.threads import LaneFailed
-from linkgauge.workers.protocol.ops import Schedule
+from linkgauge.workers.protocol.tasks import Schedule
 
 SENT_CHAINS = 2
 """So many chains are posted at a time, so that the NIC has work while Python is elsewhere."""

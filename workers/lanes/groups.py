@@ -21,7 +21,7 @@ from linkgauge.workers.host.gpu.graph import captured
 from linkgauge.workers.host.threads import ThreadGroup
 from linkgauge.workers.lanes.base import Recording, sleep_until
 from linkgauge.workers.lanes.gate import Gate
-from linkgauge.workers.protocol.ops import Launch
+from linkgauge.workers.protocol.tasks import Launch
 
 _BACKGROUND_BATCH = 4
 _PAUSE_SHARE = 0.05

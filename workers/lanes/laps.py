@@ -8,7 +8,7 @@ from linkgauge.workers.lanes.base import Lateness, Recording
 from linkgauge.workers.lanes.chains import Chains, drained
 from linkgauge.workers.lanes.progress import ProgressRunner, ProgressThread, Routine
 from linkgauge.workers.lanes.threads import LaneFailed
-from linkgauge.workers.protocol.ops import Schedule
+from linkgauge.workers.protocol.tasks import Schedule
 
 _EAGER_POLLS = 200
 _MIN_POLLS = 50

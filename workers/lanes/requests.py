@@ -8,7 +8,7 @@ from mpi4py import MPI
 
 from linkgauge.workers.lanes.base import Recording
 from linkgauge.workers.lanes.progress import ProgressRunner, ProgressThread, Routine
-from linkgauge.workers.protocol.ops import Schedule
+from linkgauge.workers.protocol.tasks import Schedule
 
 
 def until_complete(requests: Sequence[MPI.Request]) -> Routine:

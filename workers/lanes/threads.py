@@ -8,7 +8,7 @@ from time import monotonic_ns
 
 from linkgauge.workers.host.threads import ThreadGroup
 from linkgauge.workers.lanes.base import Recording, sleep_until
-from linkgauge.workers.protocol.ops import Schedule
+from linkgauge.workers.protocol.tasks import Schedule
 
 Call = Callable[[], object]
 

@@ -9,7 +9,7 @@ from typing import Any
 from linkgauge.workers.lanes.base import Lane, LockstepBackground, Loop, Recording, Runner
 from linkgauge.workers.lanes.rounds import RoundLoop
 from linkgauge.workers.protocol.messages import Go, Offers, Ready, Timing, Verified
-from linkgauge.workers.protocol.ops import RoutedOp, Schedule, Task
+from linkgauge.workers.protocol.tasks import RoutedOp, Schedule, Task
 from linkgauge.workers.transports import part_for
 from linkgauge.workers.transports.base import TaskContext
 

@@ -9,7 +9,7 @@ from dataclasses import field
 from typing import Any, Literal
 
 from linkgauge.workers.protocol.connections import EndOffer as EndOffer  # offers hold these
-from linkgauge.workers.protocol.ops import Schedule, Task
+from linkgauge.workers.protocol.tasks import Schedule, Task
 from linkgauge.workers.protocol.wire import encode, record
 
 Offers = dict[int, dict[int, Any]]

@@ -2,7 +2,8 @@
 
 from importlib import import_module
 
-from linkgauge.workers.protocol.ops import TRANSPORTS, RoutedOp
+from linkgauge.workers.protocol.ops import TRANSPORTS
+from linkgauge.workers.protocol.tasks import RoutedOp
 from linkgauge.workers.transports.base import Part, TaskContext
 
 

@@ -15,7 +15,8 @@ from linkgauge.workers.protocol.collectives import (
     call_count,
     uneven_count,
 )
-from linkgauge.workers.protocol.ops import Collective, RoutedOp
+from linkgauge.workers.protocol.ops import Collective
+from linkgauge.workers.protocol.tasks import RoutedOp
 from linkgauge.workers.transports.base import Part, TaskContext, wrong_data
 
 

@@ -2,7 +2,8 @@
 
 from linkgauge.workers.backends.base import Buffer
 from linkgauge.workers.kernels.content import Content
-from linkgauge.workers.protocol.ops import Device, PingPong, RoutedOp, Transfer
+from linkgauge.workers.protocol.ops import Device, PingPong, Transfer
+from linkgauge.workers.protocol.tasks import RoutedOp
 from linkgauge.workers.transports.base import Part, TaskContext, destination_fault
 
 

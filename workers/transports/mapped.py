@@ -7,7 +7,8 @@ from linkgauge.workers.backends.base import Buffer, Work
 from linkgauge.workers.kernels.content import Content
 from linkgauge.workers.lanes.base import Lane
 from linkgauge.workers.protocol.messages import FlowReport
-from linkgauge.workers.protocol.ops import Chase, Device, RoutedOp, Transfer
+from linkgauge.workers.protocol.ops import Chase, Device, Transfer
+from linkgauge.workers.protocol.tasks import RoutedOp
 from linkgauge.workers.transports.base import Part, TaskContext, destination_fault
 from linkgauge.workers.workloads import WORKLOADS
 

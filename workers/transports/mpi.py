@@ -13,7 +13,8 @@ from linkgauge.workers.lanes.progress import ProgressThread, Routine
 from linkgauge.workers.lanes.requests import RequestLane, until_complete
 from linkgauge.workers.lanes.threads import Call, ThreadLane
 from linkgauge.workers.protocol.messages import FlowReport
-from linkgauge.workers.protocol.ops import Collective, Device, PingPong, RoutedOp, Transfer
+from linkgauge.workers.protocol.ops import Collective, Device, PingPong, Transfer
+from linkgauge.workers.protocol.tasks import RoutedOp
 from linkgauge.workers.transports.base import Part, TaskContext
 from linkgauge.workers.transports.ends import PairPart
 from linkgauge.workers.transports.mpi_calls import communicator_of, memory_of, tags, thread_lane

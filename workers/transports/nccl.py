@@ -11,7 +11,8 @@ from linkgauge.workers.host.gpu import nccl
 from linkgauge.workers.host.gpu.nccl_log import nccl_log
 from linkgauge.workers.lanes.groups import GroupLane, NcclMember
 from linkgauge.workers.protocol.collectives import PAIRWISE, REDUCING, ROOTED, CollectiveKind
-from linkgauge.workers.protocol.ops import Collective, Device, PingPong, RoutedOp, Transfer
+from linkgauge.workers.protocol.ops import Collective, Device, PingPong, Transfer
+from linkgauge.workers.protocol.tasks import RoutedOp
 from linkgauge.workers.transports.base import TaskContext
 from linkgauge.workers.transports.collectives import CollectivePart
 from linkgauge.workers.transports.ends import PairPart

@@ -14,7 +14,8 @@ from linkgauge.workers.host.gpu import nccl
 from linkgauge.workers.host.gpu.nccl_log import nccl_log
 from linkgauge.workers.lanes.groups import NcclMember
 from linkgauge.workers.protocol.messages import Membership, WorkError
-from linkgauge.workers.protocol.ops import Device, Team
+from linkgauge.workers.protocol.ops import Device
+from linkgauge.workers.protocol.tasks import Team
 from linkgauge.workers.protocol.tuning import Sharing
 from linkgauge.workers.transports.base import TaskContext
 

@@ -13,7 +13,8 @@ from linkgauge.workers.backends.cpu.memory import HostBuffer
 from linkgauge.workers.host.threads import ThreadGroup
 from linkgauge.workers.lanes.threads import LaneFailed, ThreadLane
 from linkgauge.workers.protocol.messages import FlowReport, OpFailure
-from linkgauge.workers.protocol.ops import PingPong, RoutedOp, Transfer
+from linkgauge.workers.protocol.ops import PingPong, Transfer
+from linkgauge.workers.protocol.tasks import RoutedOp
 from linkgauge.workers.transports import binding, sockets
 from linkgauge.workers.transports.base import OpError, TaskContext
 from linkgauge.workers.transports.ends import PairPart

@@ -16,14 +16,8 @@ from linkgauge.orchestrator.model.conditions import TRIALS
 from linkgauge.orchestrator.planner.steps import PlannedStep
 from linkgauge.orchestrator.results.iterations import STALL_S
 from linkgauge.orchestrator.store.columns import Columns
-from linkgauge.workers.protocol.ops import (
-    TRANSPORTS,
-    Chase,
-    Collective,
-    Compute,
-    RoutedOp,
-    Transfer,
-)
+from linkgauge.workers.protocol.ops import TRANSPORTS, Chase, Collective, Compute, Transfer
+from linkgauge.workers.protocol.tasks import RoutedOp
 
 _UNSTABLE_SPREAD = 0.10
 _MIN_OVERLAP_WITH_BACKGROUND = 0.9

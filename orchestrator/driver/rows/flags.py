@@ -10,15 +10,8 @@ from linkgauge.orchestrator.model.cluster import Cluster
 from linkgauge.orchestrator.model.grouping import grouped
 from linkgauge.orchestrator.planner.cost import memory_by_hardware
 from linkgauge.orchestrator.planner.steps import PlannedStep
-from linkgauge.workers.protocol.ops import (
-    TRANSPORTS,
-    Chase,
-    Collective,
-    Compute,
-    Device,
-    RoutedOp,
-    Transfer,
-)
+from linkgauge.workers.protocol.ops import TRANSPORTS, Chase, Collective, Compute, Device, Transfer
+from linkgauge.workers.protocol.tasks import RoutedOp
 
 _LINE_BYTES = 128
 _MAX_AMD_L2_BYTES = 32 << 20

@@ -8,7 +8,8 @@ from linkgauge.orchestrator.model.cluster import Cluster
 from linkgauge.orchestrator.planner.steps import PlannedStep
 from linkgauge.orchestrator.store.columns import Columns
 from linkgauge.workers.protocol.networks import WITHOUT_NICS, outermost
-from linkgauge.workers.protocol.ops import TRANSPORTS, Collective, RoutedOp
+from linkgauge.workers.protocol.ops import TRANSPORTS, Collective
+from linkgauge.workers.protocol.tasks import RoutedOp
 
 _OF_A_CONNECTION = ("network", "gpudirect", "mtu", "gid_index", "gid_type", "queue_pairs")
 

@@ -71,7 +71,7 @@ def _gaps(results: Results, found: Judgement) -> Iterator[str]:
 
 def _silent_counters(results: Results) -> Iterator[str]:
     """A source that gave nothing, or ended early, has not shown that there are no errors."""
-    if not results.manifest["plan"]["counters"]["groups"]:
+    if not results.counter_groups:
         return
     sampled = results.query(lambda samples: samples.select("host", "source").unique(), "counters")
     for host, own in results.manifest["hosts"].items():

@@ -13,7 +13,8 @@ from linkgauge.orchestrator.patterns.cover.layout import Layout
 from linkgauge.orchestrator.patterns.cover.routers import Router
 from linkgauge.orchestrator.patterns.cover.timetable import Timetable
 from linkgauge.orchestrator.patterns.fabric import Endpoint, EndpointFlow, Fabric
-from linkgauge.workers.protocol.ops import Schedule, Transfer
+from linkgauge.workers.protocol.ops import Transfer
+from linkgauge.workers.protocol.tasks import Schedule
 
 MAX_FLOWS_OF_A_NIC = 4
 _DURATION_S, _MIN_DURATION_S = 2.0, 0.15

@@ -32,7 +32,8 @@ from linkgauge.orchestrator.patterns.interference.sides import (
 )
 from linkgauge.orchestrator.patterns.keys import keys_of
 from linkgauge.orchestrator.patterns.workloads import Computation, GemmShape
-from linkgauge.workers.protocol.ops import Op, Schedule, Transfer
+from linkgauge.workers.protocol.ops import Op, Transfer
+from linkgauge.workers.protocol.tasks import Schedule
 
 _DEFAULT_DURATION_S = 1.0
 """At its power cap an H100's clock swings by a tenth with this period, so a whole one is timed."""

@@ -9,7 +9,8 @@ from linkgauge.orchestrator.model.cluster import Cluster
 from linkgauge.orchestrator.model.conditions import Condition
 from linkgauge.orchestrator.model.overlap import Side
 from linkgauge.orchestrator.patterns.base import Step, Study
-from linkgauge.workers.protocol.ops import Device, Op, Schedule, Transfer
+from linkgauge.workers.protocol.ops import Device, Op, Transfer
+from linkgauge.workers.protocol.tasks import Schedule
 from linkgauge.workers.protocol.tuning import Sharing
 
 

@@ -11,7 +11,7 @@ from linkgauge.orchestrator.patterns.base import Measure, Row
 from linkgauge.orchestrator.patterns.interference.controls import PARTITION_GRANULE
 from linkgauge.orchestrator.patterns.interference.settings import Settings
 from linkgauge.orchestrator.patterns.interference.sides import Sides, marked
-from linkgauge.workers.protocol.ops import Schedule
+from linkgauge.workers.protocol.tasks import Schedule
 
 _USUAL_WIDTH = 16
 _FINALISTS, _CONFIRMATIONS = 3, 3

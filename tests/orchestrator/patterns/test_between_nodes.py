@@ -11,7 +11,7 @@ from linkgauge.orchestrator.model.errors import PlanError
 from linkgauge.orchestrator.model.roster import assign, described, warnings
 from linkgauge.workers.process import execution
 from linkgauge.workers.protocol.inventory import MpiSupport
-from linkgauge.workers.protocol.ops import Task
+from linkgauge.workers.protocol.tasks import Task
 from tests.support.clusters import inventory, linked_gpus, names, steps_of
 
 

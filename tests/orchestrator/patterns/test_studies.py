@@ -13,7 +13,8 @@ from linkgauge.orchestrator.driver.rows.study import conclude
 from linkgauge.orchestrator.model.roster import assign
 from linkgauge.orchestrator.results.intervals import geometric_mean
 from linkgauge.workers.lanes.base import LockstepBackground, Recording
-from linkgauge.workers.protocol.ops import Gemm, Schedule
+from linkgauge.workers.protocol.ops import Gemm
+from linkgauge.workers.protocol.tasks import Schedule
 from linkgauge.workers.protocol.tuning import Sharing
 from tests.support.clusters import inventory, linked_gpus, steps_of
 from tests.support.intervals import ran

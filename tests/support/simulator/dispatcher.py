@@ -14,7 +14,8 @@ import numpy as np
 
 from linkgauge.orchestrator.model.grouping import grouped
 from linkgauge.workers.protocol import messages as m
-from linkgauge.workers.protocol.ops import MAX_ITERATIONS, Network, RoutedOp, Transfer, Verbs
+from linkgauge.workers.protocol.ops import Network, Transfer, Verbs
+from linkgauge.workers.protocol.tasks import MAX_ITERATIONS, RoutedOp
 from linkgauge.workers.protocol.tuning import Tuning
 from linkgauge.workers.protocol.wire import decode, encode
 from tests.support.simulated import SimulatedDispatcher

@@ -13,7 +13,8 @@ from linkgauge.workers.process.worker import Worker
 from linkgauge.workers.protocol import messages as m
 from linkgauge.workers.protocol.inventory import NumaNode
 from linkgauge.workers.protocol.messages import WorkError
-from linkgauge.workers.protocol.ops import Device, RoutedOp, Schedule, Task, Transfer
+from linkgauge.workers.protocol.ops import Device, Transfer
+from linkgauge.workers.protocol.tasks import RoutedOp, Schedule, Task
 from linkgauge.workers.protocol.tuning import Tuning
 from tests.support.commands import GIB, MIB
 

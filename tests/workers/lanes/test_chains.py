@@ -7,7 +7,7 @@ import pytest
 
 from linkgauge.workers.lanes import chains
 from linkgauge.workers.lanes.base import Recording
-from linkgauge.workers.protocol.ops import Schedule
+from linkgauge.workers.protocol.tasks import Schedule
 
 TURN_NS = 2_000
 

@@ -7,7 +7,7 @@ import pytest
 
 from linkgauge.workers.lanes.base import Recording
 from linkgauge.workers.lanes.threads import ThreadLane, ThreadRunner
-from linkgauge.workers.protocol.ops import Schedule
+from linkgauge.workers.protocol.tasks import Schedule
 
 
 def run_lanes(schedule, *lanes):

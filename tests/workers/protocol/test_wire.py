@@ -5,7 +5,8 @@ import pytest
 
 from linkgauge.workers.protocol import messages as m
 from linkgauge.workers.protocol.inventory import Gpu, Inventory, NumaNode, PcieLink
-from linkgauge.workers.protocol.ops import Device, RoutedOp, Schedule, Task, Transfer
+from linkgauge.workers.protocol.ops import Device, Transfer
+from linkgauge.workers.protocol.tasks import RoutedOp, Schedule, Task
 from linkgauge.workers.protocol.tuning import KernelTuning, Tuning
 from linkgauge.workers.protocol.wire import decode, encode, holds, record
 

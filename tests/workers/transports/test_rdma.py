@@ -6,7 +6,7 @@ from itertools import count, pairwise, product
 
 import pytest
 
-from linkgauge.workers.protocol.ops import Schedule
+from linkgauge.workers.protocol.tasks import Schedule
 from linkgauge.workers.protocol.tuning import Tuning
 from tests.support.commands import MIB
 from tests.support.ranks import Ranks, rdma_op

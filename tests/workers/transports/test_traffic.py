@@ -10,7 +10,8 @@ from linkgauge.workers.backends import Backends
 from linkgauge.workers.host import rdma
 from linkgauge.workers.process.execution import Execution
 from linkgauge.workers.protocol.messages import Go
-from linkgauge.workers.protocol.ops import Device, Network, RoutedOp, Schedule, Task, Transfer
+from linkgauge.workers.protocol.ops import Device, Network, Transfer
+from linkgauge.workers.protocol.tasks import RoutedOp, Schedule, Task
 from linkgauge.workers.transports import binding, sockets, traffic
 from linkgauge.workers.transports.base import TaskContext
 

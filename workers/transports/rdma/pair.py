@@ -18,7 +18,8 @@ from linkgauge.workers.lanes.progress import ProgressThread
 from linkgauge.workers.lanes.threads import LaneFailed
 from linkgauge.workers.protocol.connections import EndOffer
 from linkgauge.workers.protocol.messages import FlowReport, OpFailure, Side
-from linkgauge.workers.protocol.ops import Device, PingPong, RoutedOp, Transfer
+from linkgauge.workers.protocol.ops import Device, PingPong, Transfer
+from linkgauge.workers.protocol.tasks import RoutedOp
 from linkgauge.workers.transports import binding
 from linkgauge.workers.transports.base import TaskContext
 from linkgauge.workers.transports.ends import PairPart

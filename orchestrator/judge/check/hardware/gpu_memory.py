@@ -14,7 +14,7 @@ _STATES = {
 
 def check_rows(results: Results, found: Judgement) -> None:
     """These states need no baseline, since they last until somebody acts."""
-    if not {"ecc", "all"} & set((results.manifest["plan"]["counters"] or {}).get("groups", ())):
+    if not {"ecc", "all"} & set(results.counter_groups):
         return
     is_set = pl.col("metric").is_in(list(_STATES)) & (pl.col("value") == 1)
     keys, devices = ("host", "device", "metric"), results.device_index
