@@ -1,7 +1,7 @@
 """A check concludes with findings and notes."""
 
-from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import polars as pl
@@ -182,6 +182,21 @@ def about(component: Component) -> dict[str, Any]:
         "components": (component.name,),
         "both_ways": getattr(component, "both_ways", False),
     }
+
+
+def followed_by(finding: Finding, *sentences: str) -> Finding:
+    """Add sentences to the end of both of a finding's messages."""
+    return replace(
+        finding,
+        message=" ".join([finding.message, *sentences]),
+        readable_message=" ".join([finding.readable_message, *sentences]),
+    )
+
+
+def some_of(names: Sequence[object], most: int = 3) -> str:
+    """List the first few names, and count the others."""
+    more = f" and {len(names) - most:,} more" if names[most:] else ""
+    return ", ".join(map(str, names[:most])) + more
 
 
 def gpu_names(gpus: pl.DataFrame, devices: DeviceIndex) -> list[str]:

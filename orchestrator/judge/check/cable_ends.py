@@ -4,10 +4,10 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from linkgauge.orchestrator.fabric.topology import Cable, Port, Topology
-from linkgauge.orchestrator.judge.findings import CableEnd, CableEnds, Finding
+from linkgauge.orchestrator.judge.findings import CableEnd, CableEnds, Finding, followed_by
 from linkgauge.orchestrator.model.grouping import grouped
 
-_KINDS_OF_A_NIC = ("nic", "host", "direction")
+_KINDS_WITH_CABLES = ("cable", "nic", "host", "direction")
 _SENTENCES = {
     "discovered": "{} is plugged into {}.",
     "planned": "The cabling plan has {} plugged into {}.",
@@ -16,27 +16,22 @@ _SENTENCES = {
 
 def with_cable_ends(findings: Sequence[Finding], topology: Topology) -> list[Finding]:
     """A host stands for its NIC if it has only one cable. Slurm's tree knows no NIC's cable."""
-    concerned = [each for each in findings if each.kind in ("cable", *_KINDS_OF_A_NIC)]
+    concerned = [each for each in findings if each.kind in _KINDS_WITH_CABLES]
     names = {name for finding in concerned for name in finding.components}
     known = grouped(_named_cables(topology, names) if names else (), lambda pair: pair[0])
 
     def completed(finding: Finding) -> Finding:
-        if finding.kind not in ("cable", *_KINDS_OF_A_NIC) or finding.devices:
+        if finding.kind not in _KINDS_WITH_CABLES or finding.devices:
             return finding
         cables = [known[name][0] for name in finding.components if name in known]
         ends = (CableEnds(name, (_end(cable.a), _end(cable.b))) for name, cable in cables)
-        places = "".join(
-            " " + _SENTENCES.get(cable.basis, _SENTENCES["discovered"]).format(*cable.ends)
+        places = (
+            _SENTENCES.get(cable.basis, _SENTENCES["discovered"]).format(*cable.ends)
             for _, cable in cables
             # The sentence of a miswired or badly trained cable has its far end already.
             if cable.a.is_host and str(cable.b) not in finding.message
         )
-        return replace(
-            finding,
-            cables=tuple(ends),
-            message=finding.message + places,
-            readable_message=finding.readable_message + places,
-        )
+        return followed_by(replace(finding, cables=tuple(ends)), *places)
 
     return list(map(completed, findings))
 

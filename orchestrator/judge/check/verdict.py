@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 
-from linkgauge.orchestrator.judge.check.between.wording import some_of
 from linkgauge.orchestrator.judge.check.cable_ends import with_cable_ends
 from linkgauge.orchestrator.judge.check.cabling.verdict import check_cabling
 from linkgauge.orchestrator.judge.check.causes import (
@@ -30,7 +29,7 @@ from linkgauge.orchestrator.judge.check.inside.slowness import check_slowness
 from linkgauge.orchestrator.judge.check.limits.by_model import check_model_limits
 from linkgauge.orchestrator.judge.check.limits.of_plan import check_limits
 from linkgauge.orchestrator.judge.check.routed.verdict import check_between_hosts
-from linkgauge.orchestrator.judge.findings import Finding, Judgement, Note
+from linkgauge.orchestrator.judge.findings import Finding, Judgement, Note, some_of
 from linkgauge.orchestrator.model.hosts import host_list
 from linkgauge.orchestrator.model.units import counted
 from linkgauge.orchestrator.results.query import Results

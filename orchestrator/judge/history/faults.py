@@ -7,7 +7,7 @@ from itertools import pairwise
 import polars as pl
 
 from linkgauge.orchestrator.judge.crossings import FABRIC_KINDS
-from linkgauge.orchestrator.judge.findings import Finding
+from linkgauge.orchestrator.judge.findings import Finding, followed_by
 from linkgauge.orchestrator.judge.history.falls import is_still_recurring
 from linkgauge.orchestrator.judge.history.summary import Summary
 
@@ -73,14 +73,6 @@ class Fault:
             story = f"It has been so since {since.when}{'' if before else ', its first run'}."
             story += f" It had shown before, on {self.seen[0][0].when}." * bool(self.starts[1:])
         return followed_by(finding, story)
-
-
-def followed_by(finding: Finding, sentence: str) -> Finding:
-    return replace(
-        finding,
-        message=f"{finding.message} {sentence}",
-        readable_message=f"{finding.readable_message} {sentence}",
-    )
 
 
 def faults_of(runs: Sequence[Summary]) -> list[Fault]:

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from linkgauge.orchestrator.judge.check.between.wording import some_of
 from linkgauge.orchestrator.judge.check.hardware.link_counters import (
     ERROR_LIMIT,
     GPU_ERRORS,
@@ -12,7 +11,7 @@ from linkgauge.orchestrator.judge.check.hardware.link_counters import (
     OUTAGES,
 )
 from linkgauge.orchestrator.judge.check.hardware.nic_classes import NicClasses, nic_terms
-from linkgauge.orchestrator.judge.findings import Finding, Judgement, about
+from linkgauge.orchestrator.judge.findings import Finding, Judgement, about, some_of
 from linkgauge.orchestrator.judge.history.summary import Summary
 from linkgauge.orchestrator.model.component import GpuComponent
 from linkgauge.orchestrator.model.hosts import host_list, in_order

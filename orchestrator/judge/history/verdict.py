@@ -9,12 +9,18 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from linkgauge.orchestrator.judge.check.between.wording import some_of
 from linkgauge.orchestrator.judge.check.causes import joined
 from linkgauge.orchestrator.judge.check.coverage import blamed_names
-from linkgauge.orchestrator.judge.findings import Coverage, Finding, Judgement, Note
+from linkgauge.orchestrator.judge.findings import (
+    Coverage,
+    Finding,
+    Judgement,
+    Note,
+    followed_by,
+    some_of,
+)
 from linkgauge.orchestrator.judge.history import setups
-from linkgauge.orchestrator.judge.history.faults import Fault, faults_of, followed_by
+from linkgauge.orchestrator.judge.history.faults import Fault, faults_of
 from linkgauge.orchestrator.judge.history.runs import read_runs
 from linkgauge.orchestrator.judge.history.slowdowns import (
     Cause,

@@ -10,8 +10,8 @@ from linkgauge.orchestrator.judge.check.between.sharing import load_of
 from linkgauge.orchestrator.judge.check.between.slow_classes import note_slow_designs, slow_rails
 from linkgauge.orchestrator.judge.check.between.slow_ends import NicCounts, slow_ends
 from linkgauge.orchestrator.judge.check.between.slow_paths import slow_boundaries, slow_links
-from linkgauge.orchestrator.judge.check.between.wording import Writer, rail_name, some_of
-from linkgauge.orchestrator.judge.findings import Finding, Sharing
+from linkgauge.orchestrator.judge.check.between.wording import Writer, rail_name
+from linkgauge.orchestrator.judge.findings import Finding, Sharing, some_of
 from linkgauge.orchestrator.model.component import End
 from linkgauge.orchestrator.model.grouping import grouped
 from linkgauge.orchestrator.results.query import DeviceIndex

@@ -6,12 +6,11 @@ from statistics import mode
 
 from linkgauge.orchestrator.judge.check.between.rail import Rail
 from linkgauge.orchestrator.judge.check.evidence import metric_in
-from linkgauge.orchestrator.judge.findings import Finding, Judgement, Note, about, messages
+from linkgauge.orchestrator.judge.findings import Finding, Judgement, Note, about, messages, some_of
 from linkgauge.orchestrator.model.component import Component, End
 from linkgauge.orchestrator.model.hosts import in_order
 
 RETESTED = "; still slow when retested"
-_NAMES_SHOWN = 3
 
 
 @dataclass(frozen=True)
@@ -91,8 +90,3 @@ def rail_name(*rails: Rail) -> str:
     if all(rail.ends[0].is_nic for rail in rails):
         return "the network of " + ", ".join(mode(end.local_name for end in r.ends) for r in rails)
     return "rail " + ", ".join(str(rail.number) for rail in rails)
-
-
-def some_of(names: Sequence[End | str]) -> str:
-    more = f" and {len(names) - _NAMES_SHOWN:,} more" if names[_NAMES_SHOWN:] else ""
-    return ", ".join(map(str, names[:_NAMES_SHOWN])) + more

@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
 from linkgauge.orchestrator.fabric.topology import Cable
-from linkgauge.orchestrator.judge.findings import Symptom
+from linkgauge.orchestrator.judge.findings import Symptom, some_of
 from linkgauge.orchestrator.model.grouping import connected_groups, grouped
 
 _CABLES_NAMED = 8
@@ -34,12 +34,9 @@ def by_cause(
 
 def miswired(found: Sequence[Cable], meant: Sequence[Cable]) -> Flaw:
     """Some cables were found in the place of planned ones, or of none."""
-    message = f"the cabling plan lacks {_listed(found)}."
+    listed = some_of(found, _CABLES_NAMED)
+    message = f"the cabling plan lacks {listed}."
     if meant:
-        message = f"the fabric has {_listed(found)}, where {meant[0].file} has {_listed(meant)}."
+        planned = some_of(meant, _CABLES_NAMED)
+        message = f"the fabric has {listed}, where {meant[0].file} has {planned}."
     return Flaw("miswired", message, found)
-
-
-def _listed(cables: Sequence[Cable]) -> str:
-    more = f" and {len(cables) - _CABLES_NAMED:,} more" if cables[_CABLES_NAMED:] else ""
-    return ", ".join(map(str, cables[:_CABLES_NAMED])) + more

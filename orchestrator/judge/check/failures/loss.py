@@ -20,7 +20,7 @@ from linkgauge.orchestrator.judge.check.failures.witnesses import (
 )
 from linkgauge.orchestrator.judge.check.failures.wording import named, widened
 from linkgauge.orchestrator.judge.fabric_parts import FabricPart
-from linkgauge.orchestrator.judge.findings import Finding, Judgement, about
+from linkgauge.orchestrator.judge.findings import Finding, Judgement, about, some_of
 from linkgauge.orchestrator.judge.routes import Suspect
 from linkgauge.orchestrator.model.component import NicComponent
 from linkgauge.orchestrator.model.units import counted
@@ -158,8 +158,7 @@ class _Loss:
             subjects.append((in_words([self._devices.ends[n] for n in sorted(nics)]), rows))
         if len(rows := evidence.links.filter(pl.col("link").is_in(list(links)), RESENT > 0)):
             cables = [self._fabric.graph.cables[n] for n in sorted({*(rows["link"] // 2)})]
-            more = f" and {len(cables) - _CABLES_NAMED:,} more" * (len(cables) > _CABLES_NAMED)
-            subjects.append((", ".join(cables[:_CABLES_NAMED]) + more, rows))
+            subjects.append((some_of(cables, _CABLES_NAMED), rows))
         for subject, rows in subjects:
             self._found.note(
                 f"Flows through {subject} resent {_share(rows):.2%} of their segments at full "

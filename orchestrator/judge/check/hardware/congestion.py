@@ -3,13 +3,11 @@
 They tell why a slow NIC was slow, so they are added to its finding. Otherwise they are a note.
 """
 
-from dataclasses import replace
-
 import polars as pl
 
 from linkgauge.orchestrator.judge.check.hardware.link_counters import TIMES_ITS_LIKE
 from linkgauge.orchestrator.judge.check.hardware.nic_classes import NicClasses
-from linkgauge.orchestrator.judge.findings import Judgement
+from linkgauge.orchestrator.judge.findings import Judgement, followed_by
 from linkgauge.orchestrator.model.hosts import nic_list
 from linkgauge.orchestrator.store.schema import Row
 
@@ -44,12 +42,7 @@ def _add_to_finding(nic: Row, nics: NicClasses, found: Judgement) -> bool:
     name = nics.component(nic["host"], nic["nic"]).name
     for place, finding in enumerate(found.findings):
         if finding.symptom in ("slow", "below_rating") and finding.components == (name,):
-            more = f" Its {_evidence(nic)}."
-            found.findings[place] = replace(
-                finding,
-                message=finding.message + more,
-                readable_message=finding.readable_message + more,
-            )
+            found.findings[place] = followed_by(finding, f"Its {_evidence(nic)}.")
             return True
     return False
 

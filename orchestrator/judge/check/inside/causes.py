@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from linkgauge.orchestrator.judge.findings import Finding
+from linkgauge.orchestrator.judge.findings import Finding, followed_by
 from linkgauge.orchestrator.model.grouping import grouped
 
 _KINDS_THAT_EXPLAIN = ("limit", "pcie", "links_down")
@@ -48,15 +48,11 @@ def _joined(findings: Sequence[Finding]) -> Finding:
         f.both_ways or f.devices[::-1] == first.devices for f in findings if f.devices[1:]
     )
     has_one_direction = all(f.direction == first.direction for f in findings)
-    more = f" and {len(tests) - _TESTS_NAMED} more tests" if tests[_TESTS_NAMED:] else ""
-    also = ""
+    sentences = []
     if is_both_ways > first.both_ways or (first.direction and not has_one_direction):
-        also = " It is slow the other way too."
-    also += f" It is also slow in {', '.join(tests[:_TESTS_NAMED])}{more}." if tests else ""
-    return replace(
-        first,
-        message=first.message + also,
-        readable_message=first.readable_message + also,
-        both_ways=is_both_ways,
-        direction=first.direction if has_one_direction else None,
-    )
+        sentences.append("It is slow the other way too.")
+    if tests:
+        more = f" and {len(tests) - _TESTS_NAMED} more tests" if tests[_TESTS_NAMED:] else ""
+        sentences.append(f"It is also slow in {', '.join(tests[:_TESTS_NAMED])}{more}.")
+    direction = first.direction if has_one_direction else None
+    return followed_by(replace(first, both_ways=is_both_ways, direction=direction), *sentences)

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from linkgauge.orchestrator.judge.check.between.wording import RETESTED, Writer, some_of
+from linkgauge.orchestrator.judge.check.between.wording import RETESTED, Writer
 from linkgauge.orchestrator.judge.check.routed.blame import Culprit
 from linkgauge.orchestrator.judge.check.routed.diagnosis import FabricDiagnosis
-from linkgauge.orchestrator.judge.findings import Finding, about, messages
+from linkgauge.orchestrator.judge.findings import Finding, about, messages, some_of
 from linkgauge.orchestrator.model.component import NicComponent
 from linkgauge.orchestrator.model.hosts import in_order
 from linkgauge.orchestrator.model.units import counted
