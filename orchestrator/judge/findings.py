@@ -1,6 +1,6 @@
 """A check concludes with findings and notes."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -182,6 +182,15 @@ def about(component: Component) -> dict[str, Any]:
         "components": (component.name,),
         "both_ways": getattr(component, "both_ways", False),
     }
+
+
+def blaming(component: Component) -> dict[str, Any]:
+    """Return the fields of `about`, with the kind and the direction that the component gives."""
+    return {"kind": component.kind, "direction": component.direction, **about(component)}
+
+
+def components_named(findings: Iterable[Finding]) -> set[str]:
+    return {name for finding in findings for name in finding.components}
 
 
 def followed_by(finding: Finding, *sentences: str) -> Finding:

@@ -10,7 +10,7 @@ from linkgauge.orchestrator.judge.check.comparable import comparable_rows
 from linkgauge.orchestrator.judge.check.evidence import TWO_WAY_OPS, LinkEvidence, has_trait
 from linkgauge.orchestrator.judge.check.routed.diagnosis import diagnose
 from linkgauge.orchestrator.judge.check.routed.links import links_of
-from linkgauge.orchestrator.judge.findings import Judgement
+from linkgauge.orchestrator.judge.findings import Judgement, components_named
 from linkgauge.orchestrator.model.grouping import grouped
 from linkgauge.orchestrator.model.switch_graph import DOWN, UP
 from linkgauge.orchestrator.results.metrics import BANDWIDTH, Metric, metric_of
@@ -50,7 +50,7 @@ def best_speeds(results: Results, verdict: Judgement) -> Iterator[BestSpeed]:
 def _of_ends(rows: pl.DataFrame, results: Results, verdict: Judgement) -> Iterator[BestSpeed]:
     """A healthy end gets no speed from a faulty partner, even if it had no other."""
     ends = results.device_index.ends
-    blamed = {name for finding in verdict.findings for name in finding.components}
+    blamed = components_named(verdict.findings)
     faulty = [n for n, end in enumerate(ends) if end.name in blamed or end.host in blamed]
     gpus = [number for number, end in enumerate(ends) if end.is_gpu]
     gpu_count = pl.sum_horizontal(pl.col("src", "dst").is_in(gpus))

@@ -4,7 +4,13 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from linkgauge.orchestrator.fabric.topology import Cable, Port, Topology
-from linkgauge.orchestrator.judge.findings import CableEnd, CableEnds, Finding, followed_by
+from linkgauge.orchestrator.judge.findings import (
+    CableEnd,
+    CableEnds,
+    Finding,
+    components_named,
+    followed_by,
+)
 from linkgauge.orchestrator.model.grouping import grouped
 
 _KINDS_WITH_CABLES = ("cable", "nic", "host", "direction")
@@ -16,8 +22,7 @@ _SENTENCES = {
 
 def with_cable_ends(findings: Sequence[Finding], topology: Topology) -> list[Finding]:
     """A host stands for its NIC if it has only one cable. Slurm's tree knows no NIC's cable."""
-    concerned = [each for each in findings if each.kind in _KINDS_WITH_CABLES]
-    names = {name for finding in concerned for name in finding.components}
+    names = components_named(each for each in findings if each.kind in _KINDS_WITH_CABLES)
     known = grouped(_named_cables(topology, names) if names else (), lambda pair: pair[0])
 
     def completed(finding: Finding) -> Finding:

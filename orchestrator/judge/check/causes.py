@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from linkgauge.orchestrator.judge.crossings import FABRIC_KINDS
 from linkgauge.orchestrator.judge.findings import Coverage, Finding, Symptom
 from linkgauge.orchestrator.model.grouping import grouped
 from linkgauge.orchestrator.model.switch_graph import SwitchGraph
@@ -61,7 +62,7 @@ def one_for_each_cable(findings: Sequence[Finding], graph: SwitchGraph) -> list[
 
     A finding on cables also goes to one as grave that names their switch, or some of them.
     """
-    own = [n for n, each in enumerate(findings) if each.kind in ("cable", "switch")]
+    own = [n for n, each in enumerate(findings) if each.kind in FABRIC_KINDS]
     if not own[1:]:
         return list(findings)
     ends = ({graph.switches[switch] for switch in both} for both in graph.ends)
@@ -90,7 +91,7 @@ def with_slow_links_behind(findings: Sequence[Finding], graph: SwitchGraph) -> l
     A ring is not traced and sends no probes, so it cannot name those by itself.
     """
     kept = dict(enumerate(findings))
-    faults = {n: each for n, each in kept.items() if each.kind in ("cable", "switch")}
+    faults = {n: each for n, each in kept.items() if each.kind in FABRIC_KINDS}
     for number, link in enumerate(findings if faults else ()):
         if (link.kind, link.symptom, len(link.components)) != ("link", "slow", 1):
             continue

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from itertools import chain
 
-from linkgauge.orchestrator.judge.findings import Coverage, Judgement
+from linkgauge.orchestrator.judge.findings import Coverage, Judgement, components_named
 from linkgauge.orchestrator.model.component import End
 from linkgauge.orchestrator.model.units import counted
 from linkgauge.orchestrator.results.query import DeviceIndex, Results
@@ -11,7 +11,7 @@ from linkgauge.orchestrator.results.query import DeviceIndex, Results
 
 def blamed_names(found: Judgement) -> set[str]:
     """Name the components that the findings keep from being cleared."""
-    blamed = {name for finding in found.findings for name in finding.components}
+    blamed = components_named(found.findings)
     # A link between two GPUs of a host is repaired with one of them, so neither is cleared.
     inside = (f.components for f in found.findings if len(f.hosts) == 1 and f.devices[1:])
     return blamed | {end for names in inside for name in names for end in name.split("--")}

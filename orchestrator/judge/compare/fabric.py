@@ -7,7 +7,7 @@ import polars as pl
 from linkgauge.orchestrator.judge.check.verdict import check
 from linkgauge.orchestrator.judge.compare.groups import ChangeGroup, ComparedRun
 from linkgauge.orchestrator.judge.crossings import FABRIC_KINDS, Crossings
-from linkgauge.orchestrator.judge.findings import Finding, Judgement
+from linkgauge.orchestrator.judge.findings import Finding, Judgement, components_named
 from linkgauge.orchestrator.results.query import Results
 
 _NOISE_OF_A_FAULT = 0.05
@@ -72,7 +72,7 @@ def _faults_beside(
     run: _JudgedRun, other: _JudgedRun, least: float
 ) -> tuple[list[ChangeGroup], list[str]]:
     """Return the faults that are worse in one run, and a note on those that only it could judge."""
-    in_other = {part for finding in other.findings for part in finding.components}
+    in_other = components_named(other.findings)
     answers = [(finding, _is_worse(finding, run, other, least)) for finding in run.findings]
     unknown = [part for each, is_worse in answers if is_worse is None for part in each.components]
     unknown = [part for part in unknown if part not in in_other]

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import polars as pl
 
 from linkgauge.orchestrator.judge.check.hardware.nic_classes import NicClasses, nic_terms
-from linkgauge.orchestrator.judge.findings import Finding, Judgement, about
+from linkgauge.orchestrator.judge.findings import Finding, Judgement, about, components_named
 from linkgauge.orchestrator.judge.history.summary import Summary
 from linkgauge.orchestrator.model.component import HostComponent
 from linkgauge.orchestrator.model.units import counted
@@ -15,7 +15,7 @@ from linkgauge.orchestrator.results.query import Results
 def check_lost_parts(results: Results, earlier: Sequence[Summary], found: Judgement) -> None:
     """Hold GPUs and NICs to the best of all baselines, since the last may have had the fault."""
     past = pl.concat(run.setup.with_columns(run=number) for number, run in enumerate(earlier))
-    told = {name for each in found.findings if each.symptom != "slow" for name in each.components}
+    told = components_named(each for each in found.findings if each.symptom != "slow")
     lost = (*_lost_gpus(results, past), *_lost_nics(results, past))
     found.findings += (each for each in lost if told.isdisjoint(each.components))
 
@@ -62,5 +62,5 @@ def _lost_nics(results: Results, past: pl.DataFrame) -> Iterator[Finding]:
                 measured=speed / 8,
                 expected=was / 8,
                 unit="GB/s",
-                **nics.about(nic),
+                **nics.blaming(nic),
             )

@@ -11,7 +11,13 @@ from linkgauge.orchestrator.judge.check.hardware.link_counters import (
     OUTAGES,
 )
 from linkgauge.orchestrator.judge.check.hardware.nic_classes import NicClasses, nic_terms
-from linkgauge.orchestrator.judge.findings import Finding, Judgement, about, some_of
+from linkgauge.orchestrator.judge.findings import (
+    Finding,
+    Judgement,
+    blaming,
+    components_named,
+    some_of,
+)
 from linkgauge.orchestrator.judge.history.summary import Summary
 from linkgauge.orchestrator.model.component import GpuComponent
 from linkgauge.orchestrator.model.hosts import host_list, in_order
@@ -54,7 +60,7 @@ def check_new_errors(results: Results, earlier: Sequence[Summary], found: Judgem
     if len(lesser := risen.filter(~is_grave)):
         places = [f"{_words(row)} on {row['host']}:{row['name']}" for row in lesser.to_dicts()]
         found.note(f"counted since the baseline, and too few for a finding: {some_of(places)}.")
-    told = {name for each in found.findings if each.symptom != "slow" for name in each.components}
+    told = components_named(each for each in found.findings if each.symptom != "slow")
     grave = risen.filter(is_grave, ~pl.format("{}:{}", "host", "name").is_in(told))
     flapped = in_order(grave.filter(_METRIC.is_in(OUTAGES))["host"])
     if flapped[1:] and 2 * len(flapped) > len(results.device_index.hosts):
@@ -72,7 +78,6 @@ def check_new_errors(results: Results, earlier: Sequence[Summary], found: Judgem
         )
         found.findings.append(
             Finding(
-                kind=component.kind,
                 symptom="stalls" if row["metric"] in OUTAGES else "errors",
                 message=f"{component} has counted {_words(row)} since {row['when']}.",
                 measured=row["new"],
@@ -80,7 +85,7 @@ def check_new_errors(results: Results, earlier: Sequence[Summary], found: Judgem
                 unit="changes" if row["metric"] in OUTAGES else "errors",
                 start_ns=row["time_ns_then"],
                 end_ns=row["time_ns"],
-                **about(component),
+                **blaming(component),
             )
         )
 

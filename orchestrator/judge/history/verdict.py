@@ -16,6 +16,7 @@ from linkgauge.orchestrator.judge.findings import (
     Finding,
     Judgement,
     Note,
+    components_named,
     followed_by,
     some_of,
 )
@@ -208,7 +209,7 @@ def _repaired(judged: Judged, over: Collection[Fault], found: Judgement) -> list
 
 def note_limits(judged: Judged, found: Judgement) -> None:
     """Say what noise leaves in doubt, and what it hides."""
-    named = {name for finding in found.findings for name in finding.components}
+    named = components_named(found.findings)
     if doubted := in_order({*_names(judged, "doubted")} - named):
         found.note(
             f"slower of late, as their like have been for a while: {some_of(doubted)}. "

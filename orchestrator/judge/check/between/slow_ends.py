@@ -105,7 +105,7 @@ def _finding(component: Component, slow: Sequence[_SlowEnd], writer: Writer) -> 
         names.append(nic.name)
     doubts = [each.doubt for each in slow]
     details += doubts[0] if all(doubts) else ""
-    finding = writer.blaming(component, Shortfall(rail, middle.speed, middle.share), details)
+    finding = writer.about_one(component, Shortfall(rail, middle.speed, middle.share), details)
     return replace(
         finding, components=(*names,), bad_hosts=() if all(doubts) else finding.bad_hosts
     )

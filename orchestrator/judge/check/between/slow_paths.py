@@ -39,7 +39,7 @@ def slow_boundaries(
     def finding(ends: Collection[int], shortfall: Shortfall, details: str) -> Finding:
         hosts = tuple(in_order(rail.ends[end].host for end in ends))
         others = tuple(in_order({end.host for end in rail.ends} - set(hosts)))
-        return writer.blaming(BoundaryComponent(hosts, others), shortfall, details + where)
+        return writer.about_one(BoundaryComponent(hosts, others), shortfall, details + where)
 
     for group in diagnosis.named:
         if group.is_group and group.share < load.unloaded * (
@@ -78,7 +78,7 @@ def slow_links(diagnosis: Diagnosis, devices: DeviceIndex, writer: Writer) -> It
         details = RETESTED if rail.is_retest[rows].any() else ""
         link = LinkComponent(src, dst, both_ways=len(ways) > 1)
         numbers = rail.rows["src_device", "dst_device"].row(int(rows[0]))
-        finding = writer.blaming(link, _shortfall(diagnosis, rows), details)
+        finding = writer.about_one(link, _shortfall(diagnosis, rows), details)
         yield replace(finding, devices=tuple(devices.ends[number].device for number in numbers))
     if len(by_pair) > _MAX_LINK_FINDINGS:
         writer.note("more links are slow, though less so.")

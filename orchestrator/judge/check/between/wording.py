@@ -6,7 +6,14 @@ from statistics import mode
 
 from linkgauge.orchestrator.judge.check.between.rail import Rail
 from linkgauge.orchestrator.judge.check.evidence import metric_in
-from linkgauge.orchestrator.judge.findings import Finding, Judgement, Note, about, messages, some_of
+from linkgauge.orchestrator.judge.findings import (
+    Finding,
+    Judgement,
+    Note,
+    blaming,
+    messages,
+    some_of,
+)
 from linkgauge.orchestrator.model.component import Component, End
 from linkgauge.orchestrator.model.hosts import in_order
 
@@ -51,10 +58,8 @@ class Writer:
 
         self.found.notes.append(Note(**messages(sentence, metric, on_network=True)))
 
-    def blaming(self, component: Component, shortfall: Shortfall, details: str) -> Finding:
-        finding = self._slow(f"{component} is", shortfall, details)
-        own = {"kind": component.kind, "direction": component.direction, **about(component)}
-        return replace(finding, **own)
+    def about_one(self, component: Component, shortfall: Shortfall, details: str) -> Finding:
+        return replace(self._slow(f"{component} is", shortfall, details), **blaming(component))
 
     def about_many(
         self, subject: str, ends: Sequence[End], shortfall: Shortfall, details: str

@@ -12,7 +12,7 @@ from linkgauge.orchestrator.judge.check.failures.dead_leaves import DeadLeaf, de
 from linkgauge.orchestrator.judge.check.failures.lost_flows import LostFlow, LostFlows
 from linkgauge.orchestrator.judge.check.failures.wording import named, widened
 from linkgauge.orchestrator.judge.fabric_parts import FabricParts
-from linkgauge.orchestrator.judge.findings import Finding, Judgement
+from linkgauge.orchestrator.judge.findings import Finding, Judgement, components_named
 from linkgauge.orchestrator.model.component import End
 from linkgauge.orchestrator.model.hosts import host_list, in_order, nic_list
 from linkgauge.orchestrator.model.units import counted
@@ -53,9 +53,7 @@ def check_fabric_down(results: Results, found: Judgement) -> Explained:
         for each in found.findings
         if not (each.bad_hosts and each.symptom in CAUSE_OUTAGES and _is_among(each, names))
     ]
-    faulty = {
-        n for each in found.findings if each.symptom in CAUSE_OUTAGES for n in each.components
-    }
+    faulty = components_named(each for each in found.findings if each.symptom in CAUSE_OUTAGES)
     # What these NICs lose says nothing of the switches.
     apart = behind | (mute - silent - fabric.leaves.keys())
     apart |= {nic for nic, (host, name) in fabric.keys.items() if {host, f"{host}:{name}"} & faulty}

@@ -20,7 +20,7 @@ from linkgauge.orchestrator.judge.check.failures.witnesses import (
 )
 from linkgauge.orchestrator.judge.check.failures.wording import named, widened
 from linkgauge.orchestrator.judge.fabric_parts import FabricPart
-from linkgauge.orchestrator.judge.findings import Finding, Judgement, about, some_of
+from linkgauge.orchestrator.judge.findings import Finding, Judgement, blaming, some_of
 from linkgauge.orchestrator.judge.routes import Suspect
 from linkgauge.orchestrator.model.component import NicComponent
 from linkgauge.orchestrator.model.units import counted
@@ -123,8 +123,7 @@ class _Loss:
         if isinstance(nic, NicComponent) and not suspects[1:]:
             hosts = [self._devices.ends[used].host for used in self._evidence.rails]
             nic = replace(nic, is_alone=hosts.count(nic.nic.host) == 1)
-            fields = {"kind": nic.kind, "direction": nic.direction, **about(nic)}
-            self._add(str(replace(nic, direction=None)), rows, fields)
+            self._add(str(replace(nic, direction=None)), rows, blaming(nic))
         else:
             subject, place, doubt, fields = named(suspects)
             self._add(subject, rows, fields, place, doubt)

@@ -20,7 +20,12 @@ from linkgauge.orchestrator.judge.check.failures.witnesses import (
     numbered,
     shared_faults,
 )
-from linkgauge.orchestrator.judge.findings import Finding, Judgement, about
+from linkgauge.orchestrator.judge.findings import (
+    Finding,
+    Judgement,
+    blaming,
+    components_named,
+)
 from linkgauge.orchestrator.model.component import Component, End, HostComponent
 from linkgauge.orchestrator.model.units import counted
 from linkgauge.orchestrator.results.query import IS_BETWEEN_HOSTS, IS_OK, Results
@@ -54,7 +59,7 @@ class _Tracer:
         self._explained_rows |= by_fabric.rows
         self._explain([end for end in self._numbers if end in by_fabric.nics])
         faults = (each for each in self._found.findings if each.symptom in CAUSE_OUTAGES)
-        named = {name for finding in faults for name in finding.components}
+        named = components_named(faults)
         culprits, shared = self._accuse()
         for component in sorted(culprits, key=lambda each: not isinstance(each, HostComponent)):
             self._blame(component)
@@ -111,7 +116,7 @@ class _Tracer:
             rows = self._explain(ends)
             others = counted(len({*rows["src_host"], *rows["dst_host"]}) - 1, "other host")
             text = f"{component} is down. Nothing got through between it and {others}"
-            self._add(text, rows, {"kind": component.kind, **about(component)})
+            self._add(text, rows, blaming(component))
 
     def _explain(self, ends: list[End]) -> pl.DataFrame:
         """Record that the failures of these ends are explained, and return their rows."""

@@ -8,7 +8,7 @@ import polars as pl
 from linkgauge.orchestrator.judge.findings import (
     Finding,
     Judgement,
-    about,
+    blaming,
     fallback,
     gpu_list,
     gpu_names,
@@ -92,7 +92,7 @@ def _findings(
         is_alone = len({end.nic for end in tried if end.host == host} - {""}) == 1
         part = NicComponent(End(host, "", nic), is_alone=is_alone) if nic else HostComponent(host)
         message = f"{test}: {part} {state}, so its links were not measured. {first}"
-        yield Finding(kind=part.kind, symptom="down", message=message, test=test, **about(part))
+        yield Finding(symptom="down", message=message, test=test, **blaming(part))
 
 
 def _check_gpus(

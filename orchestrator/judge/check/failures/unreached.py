@@ -8,7 +8,7 @@ import polars as pl
 
 from linkgauge.orchestrator.judge.check.failures.down import silent_nics
 from linkgauge.orchestrator.judge.check.failures.unfit_ends import check_unfit_ends
-from linkgauge.orchestrator.judge.findings import Finding, Judgement, about
+from linkgauge.orchestrator.judge.findings import Finding, Judgement, about, blaming
 from linkgauge.orchestrator.model.component import Component, End, HostComponent, NicComponent
 from linkgauge.orchestrator.model.grouping import grouped
 from linkgauge.orchestrator.model.hosts import host_list, in_order, nic_list, nics_with_reasons
@@ -122,9 +122,7 @@ def _of_a_nic(nic: _BrokenNic, is_alone: bool) -> Finding:
         component = NicComponent(End(nic.host, "", nic.name), is_alone=is_alone)
         what = f"{component} {nic.state}"
     message = f"{nic.test}: {what}, so its links were not measured."
-    return Finding(
-        kind=component.kind, symptom="down", message=message, test=nic.test, **about(component)
-    )
+    return Finding(symptom="down", message=message, test=nic.test, **blaming(component))
 
 
 def _check_idle_hosts(

@@ -12,7 +12,7 @@ import polars as pl
 
 from linkgauge.orchestrator.judge.blame import SHARE_TO_CONVICT, Blame, Culprit
 from linkgauge.orchestrator.judge.fabric_parts import CABLE, FabricPart, FabricParts
-from linkgauge.orchestrator.judge.findings import about
+from linkgauge.orchestrator.judge.findings import blaming
 from linkgauge.orchestrator.judge.routes import Suspect, routes_through_devices, with_fabric
 from linkgauge.orchestrator.model.component import End, LinkComponent, NicComponent
 from linkgauge.orchestrator.model.grouping import connected_groups, grouped
@@ -110,8 +110,7 @@ def shared_faults(
 def about_shared(ends: list[End]) -> dict[str, Any]:
     """Return the fields of a finding on ends of which none can be blamed."""
     if len(ends) == 2:
-        link = LinkComponent(ends[0], ends[1], both_ways=True)
-        return {"kind": link.kind, **about(link)}
+        return blaming(LinkComponent(ends[0], ends[1], both_ways=True))
     return {"kind": "cluster", "hosts": tuple(in_order(end.host for end in ends))}
 
 

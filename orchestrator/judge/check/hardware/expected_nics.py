@@ -66,7 +66,7 @@ def _down(frame: pl.DataFrame, nics: NicClasses, is_named: bool) -> Iterator[Fin
         else:
             continue
         message = f"{nics.subject(nic)} is down, though {though}."
-        yield Finding(symptom="down", message=message, **nics.about(nic))
+        yield Finding(symptom="down", message=message, **nics.blaming(nic))
 
 
 def _slow(up: pl.DataFrame, nics: NicClasses, least: float | None) -> Iterator[Finding]:
@@ -79,7 +79,7 @@ def _slow(up: pl.DataFrame, nics: NicClasses, least: float | None) -> Iterator[F
             measured=speed and speed / 8,
             expected=expected / 8,
             unit="GB/s",
-            **nics.about(nic),
+            **nics.blaming(nic),
         )
 
     if least:

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from linkgauge.orchestrator.judge.findings import Finding, Judgement, about
+from linkgauge.orchestrator.judge.findings import Finding, Judgement, blaming
 from linkgauge.orchestrator.model.component import GpuComponent
 from linkgauge.orchestrator.results.query import Results
 
@@ -23,6 +23,4 @@ def check_rows(results: Results, found: Judgement) -> None:
     for number, metric in gravest.sort("number").iter_rows():
         gpu = GpuComponent(devices.ends[number])
         message = f"{gpu} {_STATES[metric]}."
-        found.findings.append(
-            Finding(kind=gpu.kind, symptom="errors", message=message, **about(gpu))
-        )
+        found.findings.append(Finding(symptom="errors", message=message, **blaming(gpu)))

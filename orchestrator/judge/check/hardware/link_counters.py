@@ -11,7 +11,7 @@ from datetime import datetime, timezone
 import polars as pl
 
 from linkgauge.orchestrator.judge.check.hardware.nic_classes import NicClasses
-from linkgauge.orchestrator.judge.findings import Finding, Judgement, Symptom, about
+from linkgauge.orchestrator.judge.findings import Finding, Judgement, Symptom, blaming
 from linkgauge.orchestrator.model.component import GpuComponent
 from linkgauge.orchestrator.model.hosts import in_order, nic_list
 from linkgauge.orchestrator.model.units import counted
@@ -143,14 +143,13 @@ def _outages(counts: pl.DataFrame, nics: NicClasses) -> Iterator[Finding]:
         for nic in event.to_dicts():
             component = nics.component(nic["host"], nic["nic"])
             yield Finding(
-                kind=component.kind,
                 symptom="stalls",
                 message=f"{component} lost its link {counted(nic['count'], 'time')}{_on(nic)}, "
                 f"{_when(nic)}.",
                 measured=nic["count"],
                 expected=0,
                 unit="outages",
-                **about(component),
+                **blaming(component),
             )
 
 
@@ -166,7 +165,6 @@ def _excesses(counts: pl.DataFrame, limit: _Limit, nics: NicClasses) -> Iterator
         component = nics.component(nic["host"], nic["nic"])
         words = limit.words.format(f"{nic['count']:,}")
         yield Finding(
-            kind=component.kind,
             symptom=limit.symptom,
             message=f"{component} {words}{_on(nic)} in {nic['traffic_bytes'] / 1e9:,.1f} GB, "
             f"{_when(nic)}: {nic['rate']:,.1f} for each GB, against "
@@ -174,7 +172,7 @@ def _excesses(counts: pl.DataFrame, limit: _Limit, nics: NicClasses) -> Iterator
             measured=nic["rate"],
             expected=nic["usual"],
             unit="1/GB",
-            **about(component),
+            **blaming(component),
         )
 
 
@@ -209,13 +207,12 @@ def check_gpu_counters(
         like = f", against {gpu['usual']:,.0f} for its like" * (gpu["metric"] not in MEMORY_ERRORS)
         found.findings.append(
             Finding(
-                kind=component.kind,
                 symptom="errors",
                 message=f"{component} counted {gpu['count']:,} {gpu['metric']} {_when(gpu)}{like}.",
                 measured=gpu["count"],
                 expected=gpu["usual"],
                 unit="errors",
-                **about(component),
+                **blaming(component),
             )
         )
 

@@ -6,7 +6,7 @@ from functools import cached_property
 import polars as pl
 
 from linkgauge.orchestrator.judge.check.evidence import is_independent_link
-from linkgauge.orchestrator.judge.findings import about
+from linkgauge.orchestrator.judge.findings import blaming
 from linkgauge.orchestrator.model.component import Direction, End, NicComponent
 from linkgauge.orchestrator.results.counters.errors import ranges_of
 from linkgauge.orchestrator.results.iterations import UNITS
@@ -66,10 +66,9 @@ class NicClasses:
         whole = f"NIC {nic['nic']} of {nic['host']}"
         return f"port {nic['name']} of {whole}" if nic["part_of"] else whole
 
-    def about(self, nic: Row, direction: Direction | None = None) -> Row:
+    def blaming(self, nic: Row) -> Row:
         """Return the fields of a finding that blames a row of `frame`."""
-        component = self.component(nic["host"], nic["nic"], direction)
-        return about(component) | {"kind": component.kind, "direction": direction}
+        return blaming(self.component(nic["host"], nic["nic"]))
 
     @cached_property
     def is_independent(self) -> pl.Expr:

@@ -8,7 +8,7 @@ from linkgauge.orchestrator.judge.check.hardware.pcie_chains import (
     PCIE_EFFICIENCY,
     check_chains,
 )
-from linkgauge.orchestrator.judge.findings import Finding, Judgement
+from linkgauge.orchestrator.judge.findings import Finding, Judgement, components_named
 from linkgauge.orchestrator.model.hosts import nic_list
 
 _DIFFERENCES = {
@@ -43,7 +43,7 @@ def check_descriptions(nics: NicClasses, devices: pl.DataFrame, found: Judgement
     _check_chains(ports, nics, devices, own)
     _note_differences(frame.filter(pl.col("part_of").is_null()), own)
     found.notes += own.notes
-    named = {name for each in found.findings if each.symptom == "down" for name in each.components}
+    named = components_named(each for each in found.findings if each.symptom == "down")
     for finding in own.findings:
         if named.isdisjoint(finding.components):
             named.update(finding.components)
@@ -62,7 +62,7 @@ def _check_states(frame: pl.DataFrame, nics: NicClasses, found: Judgement) -> No
             symptom="down",
             message=f"{nics.subject(nic)} is down. Its like is up in {nic['up']:,} of "
             f"{nic['count']:,} hosts.",
-            **nics.about(nic),
+            **nics.blaming(nic),
         )
         for nic in down.filter(is_fault).sort("part_of").to_dicts()
     )
@@ -92,7 +92,7 @@ def _check_speeds(ports: pl.DataFrame, nics: NicClasses, found: Judgement) -> No
             measured=nic["gbit_per_s"] / 8,
             expected=nic["expected"] / 8,
             unit="GB/s",
-            **nics.about(nic),
+            **nics.blaming(nic),
         )
         for nic in ports.filter(is_slow, _MATTERS).to_dicts()
     )

@@ -9,7 +9,7 @@ from linkgauge.orchestrator.judge.check.evidence import IS_UNDISTURBED, has_flag
 from linkgauge.orchestrator.judge.check.hardware.nic_classes import NicClasses
 from linkgauge.orchestrator.judge.check.hardware.pcie_chains import CHAIN_GT_PER_S
 from linkgauge.orchestrator.judge.crossings import Crossings
-from linkgauge.orchestrator.judge.findings import Finding, Judgement, about
+from linkgauge.orchestrator.judge.findings import Finding, Judgement, blaming
 from linkgauge.orchestrator.judge.networks import HAS_NICS, IS_ON_SOCKETS
 from linkgauge.orchestrator.model.hosts import in_order, nic_list
 from linkgauge.orchestrator.results.iterations import UNITS
@@ -200,14 +200,8 @@ def _report(
         first = own.row(0, named=True)
         direction = first["direction"] if len(own) == 1 else None
         component = nics.component(first["host"], first["nic"], direction)
-        finding = Finding(
-            kind=component.kind,
-            direction=direction,
-            message=f"{component} {_shortfall(first)}.",
-            **_figures(first),
-            **about(component),
-        )
-        found.findings.append(finding)
+        message = f"{component} {_shortfall(first)}."
+        found.findings.append(Finding(message=message, **_figures(first), **blaming(component)))
     ops = ops.filter(~pl.col("partner").is_in(convicted["number"].to_list()))
     if len(rest := low.join(ops, keys, "semi").join(convicted, "number", "anti")):
         pairs = rest.select("host", "nic").unique(maintain_order=True).rows()

@@ -10,7 +10,7 @@ from linkgauge.orchestrator.judge.check.hardware.link_counters import TIMES_ITS_
 from linkgauge.orchestrator.judge.check.hardware.nic_classes import PAYLOAD_BYTES, NicClasses
 from linkgauge.orchestrator.judge.crossings import Crossings
 from linkgauge.orchestrator.judge.fabric_parts import FabricPart, FabricParts
-from linkgauge.orchestrator.judge.findings import Finding, Judgement, Symptom, about
+from linkgauge.orchestrator.judge.findings import Finding, Judgement, Symptom, blaming
 from linkgauge.orchestrator.judge.routes import routes_through_devices, with_fabric
 from linkgauge.orchestrator.model.component import NicComponent
 from linkgauge.orchestrator.results.query import (
@@ -132,13 +132,7 @@ def _blame(
         )
         met = rows[routes.crossing(routes.components.index(component))]
         if own["is_retest"].any() or _count_hosts(met) == host_count:
-            finding = Finding(
-                kind=component.kind,
-                symptom=symptom,
-                message=f"{message}.",
-                direction=component.direction,
-                **about(component),
-            )
+            finding = Finding(symptom=symptom, message=f"{message}.", **blaming(component))
             found.findings.append(finding)
         else:
             found.note(f"{message}. It was not retested, so a shared uplink may be the cause.")

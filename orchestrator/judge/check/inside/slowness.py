@@ -17,7 +17,7 @@ from linkgauge.orchestrator.judge.findings import (
     Finding,
     Judgement,
     Note,
-    about,
+    blaming,
     gpu_list,
     messages,
 )
@@ -141,13 +141,11 @@ def _finding(title: str, suspect: SlowComponent, group: PeerGroup) -> Finding:
         return f"{title}: {component} is slow: {rates} {details}."
 
     return Finding(
-        kind=component.kind,
         symptom="slow",
         test=title,
-        direction=component.direction,
         measured=measured,
         expected=expected,
         unit=metric.unit,
-        **about(component),
+        **blaming(component),
         **messages(sentence, metric),
     )

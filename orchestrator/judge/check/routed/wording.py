@@ -8,7 +8,7 @@ import numpy as np
 from linkgauge.orchestrator.judge.check.between.wording import RETESTED, Writer
 from linkgauge.orchestrator.judge.check.routed.blame import Culprit
 from linkgauge.orchestrator.judge.check.routed.diagnosis import FabricDiagnosis
-from linkgauge.orchestrator.judge.findings import Finding, about, messages, some_of
+from linkgauge.orchestrator.judge.findings import Finding, blaming, messages, some_of
 from linkgauge.orchestrator.model.component import NicComponent
 from linkgauge.orchestrator.model.hosts import in_order
 from linkgauge.orchestrator.model.units import counted
@@ -70,7 +70,7 @@ def finding_of(found: FabricDiagnosis, culprit: Culprit, writer: Writer) -> Find
         return finding
     tested = [part for part in found.loads.rail_of if links.end(part).host == ends[0].host]
     nic = NicComponent(ends[0], is_alone=len(tested) == 1)
-    finding = replace(finding, kind=nic.kind, **about(nic))
+    finding = replace(finding, **blaming(nic))
     return finding if is_proved else replace(finding, bad_hosts=())
 
 
