@@ -237,6 +237,14 @@ def messages(
     }
 
 
+def is_most_hosts(affected: int, host_count: int) -> bool:
+    """Tell whether so many of several hosts have a fault that it may lie in what they share.
+
+    A host that is checked alone shares nothing, and can still be blamed.
+    """
+    return host_count > 1 and 2 * affected > host_count
+
+
 def fallback(
     message: str,
     hosts: Collection[str] | pl.Series,

@@ -16,6 +16,7 @@ from linkgauge.orchestrator.judge.findings import (
     Judgement,
     blaming,
     components_named,
+    is_most_hosts,
     some_of,
 )
 from linkgauge.orchestrator.judge.history.summary import Summary
@@ -63,7 +64,7 @@ def check_new_errors(results: Results, earlier: Sequence[Summary], found: Judgem
     told = components_named(each for each in found.findings if each.symptom != "slow")
     grave = risen.filter(is_grave, ~pl.format("{}:{}", "host", "name").is_in(told))
     flapped = in_order(grave.filter(_METRIC.is_in(OUTAGES))["host"])
-    if flapped[1:] and 2 * len(flapped) > len(results.device_index.hosts):
+    if is_most_hosts(len(flapped), len(results.device_index.hosts)):
         grave = grave.filter(~_METRIC.is_in(OUTAGES))
         found.note(
             f"links of {host_list(flapped)} went down and up since the baseline, as when a switch "

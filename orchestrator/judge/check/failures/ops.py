@@ -6,7 +6,7 @@ import polars as pl
 
 from linkgauge.orchestrator.judge.check.failures.unfit_ends import HAS_UNFIT_END
 from linkgauge.orchestrator.judge.check.failures.witnesses import Accusation, numbered
-from linkgauge.orchestrator.judge.findings import Finding, Judgement
+from linkgauge.orchestrator.judge.findings import Finding, Judgement, is_most_hosts
 from linkgauge.orchestrator.model.component import Component, HostComponent
 from linkgauge.orchestrator.model.hosts import in_order
 from linkgauge.orchestrator.model.units import counted
@@ -85,7 +85,7 @@ def check_left_out(entries: Sequence[Row], devices: pl.DataFrame, found: Judgeme
     """A driver that is cut off sees all the others fail, so most of a cluster is never blamed."""
     failed = {entry["host"] for entry in entries if entry["is_at_fault"]}
     total = len(failed.union(devices["host"]))
-    is_shared = total > 1 and 2 * len(failed) > total
+    is_shared = is_most_hosts(len(failed), total)
     for entry in entries:
         message, is_at_fault = f"{entry['reason'].rstrip('.')}.", entry["is_at_fault"]
         if not is_at_fault and (is_at_fault is not None or failed):

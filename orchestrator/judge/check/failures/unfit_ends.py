@@ -12,6 +12,7 @@ from linkgauge.orchestrator.judge.findings import (
     fallback,
     gpu_list,
     gpu_names,
+    is_most_hosts,
 )
 from linkgauge.orchestrator.model.component import End, HostComponent, NicComponent
 from linkgauge.orchestrator.model.grouping import grouped
@@ -77,7 +78,7 @@ def _findings(
     firsts = {key: min(end.row for end in own) for key, own in grouped(unfit, place).items()}
     places = sorted(firsts, key=lambda key: (len(key[0]), key))
     hosts, all_hosts = in_order(end.host for end in unfit), {end.host for end in tried}
-    is_shared = len(all_hosts) > 1 and 2 * len(hosts) > len(all_hosts)
+    is_shared = is_most_hosts(len(hosts), len(all_hosts))
     rows = results.take([firsts[key] for key in places], ["test_index", "reason"])
     for (host, nic), row in zip(places, rows, strict=True):
         test, cause = results.tests[row["test_index"]].title, row["reason"].rstrip(".")

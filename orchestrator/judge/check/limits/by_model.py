@@ -14,7 +14,7 @@ from linkgauge.orchestrator.judge.check.inside.suspects import (
     gpus_at_ends,
     lone_links,
 )
-from linkgauge.orchestrator.judge.findings import Finding, Judgement, about, messages
+from linkgauge.orchestrator.judge.findings import Finding, Judgement, about, is_most_hosts, messages
 from linkgauge.orchestrator.model.cluster import is_model
 from linkgauge.orchestrator.model.component import Component, GpuComponent
 from linkgauge.orchestrator.model.hosts import host_list, in_order
@@ -227,7 +227,7 @@ def _findings(title: str, key: str, links: pl.DataFrame, devices: DeviceIndex) -
             )
         ]
     # If most hosts miss a limit, draining them is not the answer.
-    if 2 * len(missing) > links["src_host"].n_unique() > 1:
+    if is_most_hosts(len(missing), links["src_host"].n_unique()):
         return [replace(finding, bad_hosts=()) for finding in findings]
     return findings
 
