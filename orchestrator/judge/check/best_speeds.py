@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import polars as pl
 
-from linkgauge.orchestrator.judge.check.comparable import comparable_rows
-from linkgauge.orchestrator.judge.check.evidence import TWO_WAY_OPS, LinkEvidence, has_trait
+from linkgauge.orchestrator.judge.check.comparable import read_comparable_rows
+from linkgauge.orchestrator.judge.check.evidence import TWO_WAY_OPS, has_trait
 from linkgauge.orchestrator.judge.check.routed.diagnosis import diagnose
 from linkgauge.orchestrator.judge.check.routed.links import links_of
 from linkgauge.orchestrator.judge.findings import Judgement, components_named
@@ -32,9 +32,7 @@ class BestSpeed(NamedTuple):
 def best_speeds(results: Results, verdict: Judgement) -> Iterator[BestSpeed]:
     """Yield the speeds of NICs, GPUs, hosts and cables, from the rows that the judge compares."""
     traits = [test.traits for test in results.tests]
-    evidence = LinkEvidence(results.device_index, traits, results.switch_graph)
-    parts = map(evidence.finished, results.parts(evidence.query))
-    inside, between = comparable_rows(parts, traits)
+    inside, between = read_comparable_rows(results)
     # Outside rounds, flows collide by chance, and an end may have only one partner.
     in_rounds = between.filter(has_trait(traits, lambda own: own.in_rounds))
     found = chain(

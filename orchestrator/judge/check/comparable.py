@@ -4,14 +4,25 @@ from collections.abc import Iterable, Sequence
 
 import polars as pl
 
-from linkgauge.orchestrator.judge.check.evidence import has_trait
+from linkgauge.orchestrator.judge.check.evidence import LinkEvidence, has_trait
 from linkgauge.orchestrator.model.traits import Traits
+from linkgauge.orchestrator.results.query import Results
 
 MIN_HOSTS = 3
 """Of only two hosts, either could be the slow one."""
 
 _NEARLY = 0.97
 _IS_INSIDE = pl.col("src_host") == pl.col("dst_host")
+
+
+def read_comparable_rows(
+    results: Results, kept: Sequence[pl.Expr] = ()
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Return the `comparable_rows` of a whole run, which also get the columns in `kept`."""
+    traits = [test.traits for test in results.tests]
+    evidence = LinkEvidence(results.device_index, traits, results.switch_graph)
+    parts = results.parts(lambda rows: evidence.query(rows, kept))
+    return comparable_rows(map(evidence.finished, parts), traits)
 
 
 def comparable_rows(

@@ -1,6 +1,6 @@
 """`check` runs every check on a run, and gathers what they find."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from linkgauge.orchestrator.judge.check.cable_ends import with_cable_ends
 from linkgauge.orchestrator.judge.check.cabling.verdict import check_cabling
@@ -9,9 +9,12 @@ from linkgauge.orchestrator.judge.check.causes import (
     one_for_each_cause,
     with_slow_links_behind,
 )
-from linkgauge.orchestrator.judge.check.comparable import MIN_HOSTS, comparable_rows
+from linkgauge.orchestrator.judge.check.comparable import (
+    MIN_HOSTS,
+    read_comparable_rows,
+)
 from linkgauge.orchestrator.judge.check.coverage import coverage_of, note_untested_fabric
-from linkgauge.orchestrator.judge.check.evidence import IS_HOST_BOUND, LinkEvidence
+from linkgauge.orchestrator.judge.check.evidence import IS_HOST_BOUND
 from linkgauge.orchestrator.judge.check.failures.loss import check_loss
 from linkgauge.orchestrator.judge.check.failures.ops import check_failures, check_left_out
 from linkgauge.orchestrator.judge.check.failures.unanswered import check_unanswered
@@ -67,16 +70,14 @@ def check(results: Results) -> Judgement:
     note_gains(results, found)
     note_nics_left_out(results, found)
     note_untested_fabric(results, found)
-    found.exclude = host_list(map(slurm_names(results).__getitem__, found.bad_hosts))
+    found.exclude = slurm_host_list(results, found.bad_hosts)
     return found
 
 
 def _check_speeds(results: Results, by_test: dict[int, Judgement]) -> Judgement:
     """Judge the links between hosts test by test, and return the judgement of those inside."""
     devices, traits = results.device_index, [test.traits for test in results.tests]
-    evidence = LinkEvidence(devices, traits, results.switch_graph)
-    parts = map(evidence.finished, results.parts(evidence.query))
-    inside, between = comparable_rows(parts, traits)
+    inside, between = read_comparable_rows(results)
     check_between_hosts(between, results, by_test)
     _leave_doubts_to_surveys(results, by_test)
     found = Judgement()
@@ -142,6 +143,12 @@ def _say_what_is_unknown(results: Results, found: Judgement) -> None:
 def _host_bound_hosts(results: Results) -> str:
     pairs = results.count("src_host", "dst_host", where=IS_HOST_BOUND)
     return host_list({*pairs["src_host"], *pairs["dst_host"]})
+
+
+def slurm_host_list(results: Results, hosts: Iterable[str]) -> str:
+    """Write hosts as Slurm's --exclude takes them."""
+    names = slurm_names(results)
+    return host_list(names[host] for host in hosts)
 
 
 def slurm_names(results: Results) -> dict[str, str]:

@@ -92,6 +92,7 @@ def _places(devices: pl.DataFrame, hosts_by_address: Sequence[int]) -> pl.DataFr
 
 
 def settings_of(test: RecordedTest) -> str:
+    """Return a text that is equal in any two runs for tests that run their ops in the same way."""
     return json.dumps([test.traits.in_rounds, test.settings], sort_keys=True)
 
 

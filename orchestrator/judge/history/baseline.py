@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from linkgauge.orchestrator.judge.check.coverage import coverage_of
-from linkgauge.orchestrator.judge.check.verdict import slurm_names
+from linkgauge.orchestrator.judge.check.verdict import slurm_host_list
 from linkgauge.orchestrator.judge.findings import Judgement
 from linkgauge.orchestrator.judge.history.lost_parts import check_lost_parts
 from linkgauge.orchestrator.judge.history.new_errors import check_new_errors
@@ -14,7 +14,6 @@ from linkgauge.orchestrator.judge.history.slowdowns import judge_tracks
 from linkgauge.orchestrator.judge.history.summary import summarise
 from linkgauge.orchestrator.judge.history.tracks import tracks_of
 from linkgauge.orchestrator.judge.history.verdict import Dating, count_compared, folded, note_limits
-from linkgauge.orchestrator.model.hosts import host_list
 from linkgauge.orchestrator.model.units import counted
 from linkgauge.orchestrator.results.query import Results
 
@@ -55,4 +54,4 @@ def check_against_past(results: Results, baselines: Iterable[Path], found: Judge
         own.note(f"No speed could be held to the baseline, since {why}.", "baseline")
     found.extend(own)
     found.coverage |= coverage_of(results.device_index, {}, found)
-    found.exclude = host_list(map(slurm_names(results).__getitem__, found.bad_hosts))
+    found.exclude = slurm_host_list(results, found.bad_hosts)

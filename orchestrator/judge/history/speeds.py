@@ -12,19 +12,17 @@ The frame has these columns:
 - `test`, `op`, and the `speed` with its `error`.
 """
 
-import json
-from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 import polars as pl
 
 from linkgauge.orchestrator.judge.check.between.diagnosis import Diagnosis
-from linkgauge.orchestrator.judge.check.comparable import comparable_rows
+from linkgauge.orchestrator.judge.check.between.rail import count_nics
+from linkgauge.orchestrator.judge.check.comparable import read_comparable_rows
 from linkgauge.orchestrator.judge.check.evidence import (
     IS_UNDISTURBED,
     MISLEADING_FLAGS,
-    LinkEvidence,
     has_flag,
     has_trait,
     is_independent_link,
@@ -32,6 +30,7 @@ from linkgauge.orchestrator.judge.check.evidence import (
 )
 from linkgauge.orchestrator.judge.check.routed.diagnosis import diagnose
 from linkgauge.orchestrator.judge.check.routed.links import links_of
+from linkgauge.orchestrator.judge.compare.ops import settings_of
 from linkgauge.orchestrator.judge.noise import SPREAD, error_of_median
 from linkgauge.orchestrator.judge.routes import Mask
 from linkgauge.orchestrator.model.component import End
@@ -73,9 +72,7 @@ def speeds_of(results: Results) -> pl.DataFrame:
 def _work(results: Results) -> pl.Expr:
     """Describe a row's op in words, since the hashes of Polars differ between its releases."""
     tests = results.tests
-    settings = {
-        t.index: json.dumps([t.traits.in_rounds, t.settings], sort_keys=True) for t in tests
-    }
+    settings = {test.index: settings_of(test) for test in tests}
     searches = has_trait([t.traits for t in tests], lambda own: own.searches_blocks, "test_index")
     parts = (
         *map(pl.col, ("work", "path", "executor", "threads")),
@@ -86,11 +83,8 @@ def _work(results: Results) -> pl.Expr:
 
 
 def _of_links_and_ends(results: Results) -> Iterator[pl.DataFrame]:
-    devices = results.device_index
-    traits, work = [test.traits for test in results.tests], _work(results)
-    evidence = LinkEvidence(devices, traits, results.switch_graph)
-    parts = results.parts(lambda rows: evidence.query(rows, [work.hash().alias("work")]))
-    inside, between = comparable_rows(map(evidence.finished, parts), traits)
+    devices, work = results.device_index, _work(results)
+    inside, between = read_comparable_rows(results, [work.hash().alias("work")])
     known = results.query(lambda rows: rows.select(text=work).unique()).unique()
     works = dict(known.select(pl.col("text").hash().alias("work"), "text").iter_rows())
     links = links_of(results.switch_graph, devices)
@@ -107,8 +101,7 @@ def _of_ends(
     rails: Sequence[Diagnosis], works: dict[int, str], devices: DeviceIndex
 ) -> Iterator[pl.DataFrame]:
     """An end has the speed of its capacity, in each direction and as the mean of both."""
-    present = Counter(devices.nics["host"])
-    tested = Counter(nic.host for nic in {nic for each in rails for nic in each.rail.nics if nic})
+    present, tested = count_nics((each.rail for each in rails), devices)
     beside = len({each.rail.number for each in rails})
     for diagnosis in (each for each in rails if not each.capacities.is_too_noisy):
         rail, found = diagnosis.rail, diagnosis.capacities

@@ -1,7 +1,7 @@
 """A rail is the like measurements of one network, on which each host has an end."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
@@ -152,6 +152,18 @@ class Rail:
         src, dst = self.sides
         have_met[src, dst] = have_met[dst, src] = True
         return have_met
+
+
+class NicCounts(NamedTuple):
+    """Each host has so many NICs, and so many of them took part in the test."""
+
+    present: Counter[str]
+    tested: Counter[str]
+
+
+def count_nics(rails: Iterable[Rail], devices: DeviceIndex) -> NicCounts:
+    tested = {nic for rail in rails for nic in rail.nics if nic}
+    return NicCounts(Counter(devices.nics["host"]), Counter(nic.host for nic in tested))
 
 
 def rails_of(between: pl.DataFrame, devices: DeviceIndex) -> Iterator[Rail]:

@@ -7,7 +7,7 @@ from statistics import median
 from typing import NamedTuple
 
 from linkgauge.orchestrator.judge.check.between.diagnosis import Diagnosis, Suspect
-from linkgauge.orchestrator.judge.check.between.rail import RECEIVE, SEND
+from linkgauge.orchestrator.judge.check.between.rail import RECEIVE, SEND, NicCounts
 from linkgauge.orchestrator.judge.check.between.wording import (
     RETESTED,
     Shortfall,
@@ -28,13 +28,6 @@ from linkgauge.orchestrator.model.grouping import grouped
 _MOST_TO_EXCLUDE = 0.85
 """If more than this share of a rail's ends are slow, the few fast ones may be the odd ones."""
 _DIRECTIONS: dict[tuple[int, ...], Direction] = {(SEND,): "send", (RECEIVE,): "receive"}
-
-
-class NicCounts(NamedTuple):
-    """Each host has so many NICs, and so many of them took part in the test."""
-
-    present: Counter[str]
-    tested: Counter[str]
 
 
 class _SlowEnd(NamedTuple):

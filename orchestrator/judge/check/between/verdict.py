@@ -1,14 +1,14 @@
 """What the diagnoses of a test's rails have proved becomes findings, and the rest becomes notes."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 
 from linkgauge.orchestrator.judge.check.between.diagnosis import Diagnosis
+from linkgauge.orchestrator.judge.check.between.rail import count_nics
 from linkgauge.orchestrator.judge.check.between.sharing import load_of
 from linkgauge.orchestrator.judge.check.between.slow_classes import note_slow_designs, slow_rails
-from linkgauge.orchestrator.judge.check.between.slow_ends import NicCounts, slow_ends
+from linkgauge.orchestrator.judge.check.between.slow_ends import slow_ends
 from linkgauge.orchestrator.judge.check.between.slow_paths import slow_boundaries, slow_links
 from linkgauge.orchestrator.judge.check.between.wording import Writer, rail_name
 from linkgauge.orchestrator.judge.findings import Finding, Sharing, some_of
@@ -21,8 +21,7 @@ _NOISE_WORTH_A_NOTE = 0.075
 
 def check_rails(diagnoses: Sequence[Diagnosis], devices: DeviceIndex, writer: Writer) -> None:
     _note_noise(diagnoses, writer)
-    nics = {nic for each in diagnoses for nic in each.rail.nics if nic}
-    counts = NicCounts(Counter(devices.nics["host"]), Counter(nic.host for nic in nics))
+    counts = count_nics((each.rail for each in diagnoses), devices)
     diagnoses = [each for each in diagnoses if not each.capacities.is_too_noisy]
     for alike in grouped(diagnoses, lambda each: each.rail.rows["group"][0]).values():
         writer.found.findings += slow_ends(alike, counts, writer)
