@@ -14,7 +14,7 @@ import numpy as np
 
 from linkgauge.orchestrator.fabric.addresses import mates, switch_names
 from linkgauge.orchestrator.fabric.topology import Cable, Port
-from linkgauge.orchestrator.fabric.traces import SILENT, Mask, Numbers, Traces, joined, tally
+from linkgauge.orchestrator.fabric.traces import SILENT, Mask, Numbers, Traces, joined_groups, tally
 from linkgauge.orchestrator.model.grouping import grouped
 from linkgauge.orchestrator.model.hosts import in_order
 
@@ -100,7 +100,7 @@ class _Inference:
         firsts: dict[int, int] = {}
         names = self._usual_names(switch_of, among)
         like = [firsts.setdefault(name, switch) for switch, name in names.items()]
-        return joined(switch_of, np.array([*names], np.int64), np.array(like, np.int64))
+        return joined_groups(switch_of, np.array([*names], np.int64), np.array(like, np.int64))
 
     def _climbs_and_descends(self) -> Mask:
         """Select the traces that go up from a known leaf, and as far down to another."""
@@ -155,7 +155,7 @@ class _Inference:
                 if mate and below.get(mate) == switch_of[port]:
                     far_end[port] = mate
                     break
-        return joined(self._switch_of, before, far_end[ports])
+        return joined_groups(self._switch_of, before, far_end[ports])
 
     def _switch_names(self) -> dict[int, str]:
         """A switch without a name of its own goes by its lowest address."""

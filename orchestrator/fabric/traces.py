@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +12,7 @@ from linkgauge.orchestrator.model.switch_graph import Hops
 
 Numbers = NDArray[np.int64]
 Mask = NDArray[np.bool_]
+_Int = TypeVar("_Int", np.int32, np.int64)
 
 SILENT = 0
 """This is the number of a hop that did not answer, and of each place beyond a trace's end."""
@@ -77,7 +79,9 @@ class Traces:
         count = len(self._numbers)
         hops, nics = np.append(self.hops[:, 0], self.from_end(0)), np.append(self.src, self.dst)
         heard = hops != SILENT
-        switches = joined(np.arange(count + len(self.nics)), hops[heard], count + nics[heard])
+        switches = joined_groups(
+            np.arange(count + len(self.nics)), hops[heard], count + nics[heard]
+        )
         return switches[:count], np.where(switches[count:] < count, switches[count:], SILENT)
 
 
@@ -87,7 +91,9 @@ class _Numbering(dict[str | None, int]):
         return number
 
 
-def joined(groups: Numbers, some: Numbers, others: Numbers) -> Numbers:
+def joined_groups(
+    groups: NDArray[_Int], some: NDArray[_Int], others: NDArray[_Int]
+) -> NDArray[_Int]:
     """Join the groups of each pair of numbers. A group goes by its lowest number."""
     groups = groups.copy()
     while (differ := groups[some] != groups[others]).any():

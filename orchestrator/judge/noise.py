@@ -39,7 +39,7 @@ def deviation_of(distances: NDArray[np.float64]) -> float:
     if not (count := distances.size):
         return 0.0
     ordered, rank = np.sort(distances), max(1, count // 10, min(4, count * 2 // 5))
-    deviation = ordered[rank - 1] / NormalDist().inv_cdf(0.5 + rank / (count + 1) / 2)
+    deviation = ordered[rank - 1] / _usual_size(rank, count)
     for _ in range(_REFINEMENTS):
         kept = ordered[: max(rank, ordered.searchsorted(3 * deviation * (1 + 2 / rank), "right"))]
         deviation = np.median(kept) / NormalDist().inv_cdf(0.75)
@@ -57,6 +57,11 @@ def robust_deviations(distances: pl.DataFrame) -> dict[int, float]:
         pl.col("distance").sort().get(rank - 1), rank=rank, count=pl.len()
     )
     return {
-        group: distance / NormalDist().inv_cdf(0.5 + rank / (count + 1) / 2) * (1 + 4 / count)
+        group: distance / _usual_size(rank, count) * (1 + 4 / count)
         for group, distance, rank, count in found.iter_rows()
     }
+
+
+def _usual_size(rank: int, count: int) -> float:
+    """Return the size, in deviations, of the `rank`th smallest of so many normal errors."""
+    return NormalDist().inv_cdf(0.5 + rank / (count + 1) / 2)

@@ -11,6 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
+from linkgauge.orchestrator.fabric.traces import joined_groups
 from linkgauge.orchestrator.judge.check.between.capacities import Capacities
 from linkgauge.orchestrator.judge.check.between.rail import RECEIVE, SEND, Numbers, Speeds
 from linkgauge.orchestrator.judge.routes import Mask, Positions
@@ -85,13 +86,7 @@ class Diagnosis:
             is_cleared = self.capacities.is_ever_cleared
             groups[is_cleared] = is_cleared.argmax()
             return groups
-        while (differ := groups[src] != groups[dst]).any():
-            src, dst = src[differ], dst[differ]
-            both = groups[src], groups[dst]
-            groups[np.maximum(*both)] = np.minimum(*both)
-            while (groups != (joined := groups[groups])).any():
-                groups = joined
-        return groups
+        return joined_groups(groups, src, dst)
 
     @cached_property
     def is_in_main_group(self) -> Mask:

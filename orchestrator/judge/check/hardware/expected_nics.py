@@ -5,10 +5,13 @@ from fnmatch import fnmatchcase
 
 import polars as pl
 
-from linkgauge.orchestrator.judge.check.hardware.nic_classes import NicClasses, nic_terms
+from linkgauge.orchestrator.judge.check.hardware.nic_classes import (
+    NicClasses,
+    nic_terms,
+    working_ports,
+)
 from linkgauge.orchestrator.judge.check.hardware.pcie_chains import (
-    CHAIN_GT_PER_S,
-    PCIE_EFFICIENCY,
+    CHAIN_LIMITS_PORT,
     check_chains,
 )
 from linkgauge.orchestrator.judge.findings import Finding, Judgement, about
@@ -34,11 +37,7 @@ def check_expected_nics(results: Results, nics: NicClasses, found: Judgement) ->
     found.findings += _down(frame, nics, is_named)
     least = results.manifest["plan"]["run"].get("min_nic_gbit_per_s")
     found.findings += _slow(frame.filter(_IS_UP), nics, least)
-    # A bond has the chain of its members, which are judged themselves.
-    is_port = pl.col("part_of").is_not_null() | (pl.len().over("host", "nic") == 1)
-    ports = frame.filter(is_port, _IS_UP, "is_physical").with_columns(
-        like=_SIBLINGS, matters=(PCIE_EFFICIENCY * CHAIN_GT_PER_S < _SPEED).fill_null(True)
-    )
+    ports = working_ports(frame).with_columns(like=_SIBLINGS, matters=CHAIN_LIMITS_PORT)
     check_chains(ports, "NIC", lambda nic: nics.component(nic["host"], nic["nic"]), found)
 
 

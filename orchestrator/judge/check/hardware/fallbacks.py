@@ -10,6 +10,7 @@ import polars as pl
 
 from linkgauge.orchestrator.judge.findings import Judgement, fallback, gpu_list, gpu_names
 from linkgauge.orchestrator.judge.networks import HAS_NICS, IS_ON_SOCKETS, with_domains
+from linkgauge.orchestrator.model.grouping import grouped
 from linkgauge.orchestrator.model.hosts import host_list, in_order
 from linkgauge.orchestrator.results.query import IS_BETWEEN_HOSTS, IS_OK, DeviceIndex, Results
 
@@ -87,9 +88,7 @@ def _check_sockets(
         found.note(f"{host_list(over_tcp)}: ops over tcp say nothing of the speed of RDMA there.")
     hosts = ways.group_by("host").agg(pl.col("sockets", "rdma").any())
     fell_back = in_order(hosts.filter("sockets", ~pl.col("rdma"))["host"])
-    by_fabric: dict[str | None, list[str]] = {}
-    for host in fell_back:
-        by_fabric.setdefault(_fabric(rdma.get(host, ())), []).append(host)
+    by_fabric = grouped(fell_back, lambda host: _fabric(rdma.get(host, ())))
     has_witness = bool(hosts["rdma"].any())
     for fabric, own in by_fabric.items():
         needs_plugin = bool(fabric and _FABRICS[fabric])

@@ -97,6 +97,12 @@ class NicClasses:
         )
 
 
+def working_ports(nics: pl.DataFrame) -> pl.DataFrame:
+    """Keep the physical ports that are up. A bond has the speed and PCIe chain of its members."""
+    is_port = pl.col("part_of").is_not_null() | (pl.len().over("host", "nic") == 1)
+    return nics.filter(is_port, "is_up", "is_physical")
+
+
 def nic_terms(results: Results) -> list[str]:
     """Return the names and globs of the plan's `run.nics_up`, or `auto` alone."""
     text = results.manifest["plan"].get("run", {}).get("nics_up")

@@ -2,10 +2,9 @@
 
 import polars as pl
 
-from linkgauge.orchestrator.judge.check.hardware.nic_classes import NicClasses
+from linkgauge.orchestrator.judge.check.hardware.nic_classes import NicClasses, working_ports
 from linkgauge.orchestrator.judge.check.hardware.pcie_chains import (
-    CHAIN_GT_PER_S,
-    PCIE_EFFICIENCY,
+    CHAIN_LIMITS_PORT,
     check_chains,
 )
 from linkgauge.orchestrator.judge.findings import Finding, Judgement, components_named
@@ -36,9 +35,7 @@ def check_descriptions(nics: NicClasses, devices: pl.DataFrame, found: Judgement
         return
     own = Judgement()
     _check_states(frame, nics, own)
-    # A bond has the speed and the chain of its members, which are judged themselves.
-    is_port = pl.col("part_of").is_not_null() | (pl.len().over("host", "nic") == 1)
-    ports = frame.filter(is_port, _IS_UP, "is_physical")
+    ports = working_ports(frame)
     _check_speeds(ports, nics, own)
     _check_chains(ports, nics, devices, own)
     _note_differences(frame.filter(pl.col("part_of").is_null()), own)
@@ -111,7 +108,7 @@ def _check_chains(
     cpus = devices.filter(pl.col("uuid").is_null()).group_by("host").agg(cpu=pl.first("model"))
     ports = ports.join(cpus, "host", "left", maintain_order="left").with_columns(
         like=pl.struct("like", "model", "cpu").hash(),
-        matters=_MATTERS & (PCIE_EFFICIENCY * CHAIN_GT_PER_S < _SPEED).fill_null(True),
+        matters=_MATTERS & CHAIN_LIMITS_PORT,
     )
     check_chains(ports, "NIC", lambda nic: nics.component(nic["host"], nic["nic"]), found)
 

@@ -7,7 +7,7 @@ import polars as pl
 
 from linkgauge.orchestrator.judge.check.evidence import IS_UNDISTURBED, has_flag
 from linkgauge.orchestrator.judge.check.hardware.nic_classes import NicClasses
-from linkgauge.orchestrator.judge.check.hardware.pcie_chains import CHAIN_GT_PER_S
+from linkgauge.orchestrator.judge.check.hardware.pcie_chains import CHAIN_GT_PER_S, PCIE_EFFICIENCY
 from linkgauge.orchestrator.judge.crossings import Crossings
 from linkgauge.orchestrator.judge.findings import Finding, Judgement, blaming
 from linkgauge.orchestrator.judge.networks import HAS_NICS, IS_ON_SOCKETS
@@ -34,7 +34,7 @@ _MAX_MEMORY_GB_PER_S = 150.0
 _MIN_SIZE_BYTES = 1 << 20
 _MIN_SECONDS = 300e-6
 """A copy that takes less at the NIC's rating shows the time to start it."""
-_PCIE_GB_PER_S = CHAIN_GT_PER_S / 8 * 0.8
+_PCIE_GB_PER_S = CHAIN_GT_PER_S / 8 * PCIE_EFFICIENCY
 _LIMITED_BY_THE_HOST = ("shared_gpu", "oversubscribed", "host_bound")
 _SIDES = {"src": ("send", "dst"), "dst": ("receive", "src")}
 _IS_LOW, _IS_FULL = pl.col("is_low"), pl.col("is_full")

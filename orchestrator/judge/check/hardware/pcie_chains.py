@@ -11,6 +11,8 @@ from linkgauge.orchestrator.store.schema import Row
 
 CHAIN_GT_PER_S = pl.col("narrowest_gt_per_s") * pl.col("narrowest_width")
 PCIE_EFFICIENCY = 0.8
+CHAIN_LIMITS_PORT = (pl.col("gbit_per_s") > PCIE_EFFICIENCY * CHAIN_GT_PER_S).fill_null(True)
+"""A NIC's chain carries less than its port, or may do so for all that is known."""
 _HOSTS_FOR_A_DESIGN = 3
 
 

@@ -4,7 +4,7 @@ A part is a cable, a set of uplinks or an end, and its links are `2 * part` and 
 cables are numbered as in the `SwitchGraph`. Sets of uplinks stand in where routes are unknown.
 """
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -102,6 +102,11 @@ class Links:
             for leaf in own.leaves:
                 found.setdefault(leaf, []).append(part)
         return found
+
+
+def both_ways(parts: Iterable[int]) -> list[int]:
+    """Return the two links of each of these parts."""
+    return [2 * part + way for part in parts for way in (0, 1)]
 
 
 def has_routes(rows: pl.DataFrame) -> bool:

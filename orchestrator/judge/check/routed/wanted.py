@@ -7,6 +7,7 @@ from itertools import chain
 import numpy as np
 
 from linkgauge.orchestrator.judge.check.routed.diagnosis import FabricDiagnosis
+from linkgauge.orchestrator.judge.check.routed.links import both_ways
 from linkgauge.orchestrator.judge.check.routed.loads import Loads
 from linkgauge.orchestrator.judge.check.routed.lone_flows import LoneFlows
 from linkgauge.orchestrator.model.networks import NicKey
@@ -33,7 +34,7 @@ def wanted(found: FabricDiagnosis, contested: Collection[NicKey], tries: Counter
     nics = {found.links.part_of_nic[nic] for nic in contested if loads.is_routed}
     nics &= loads.leaf_of.keys()
     yield from _suspects(found, nics, tries)
-    taken = {2 * part + way for each in found.culprits for part in each.parts for way in (0, 1)}
+    taken = {link for culprit in found.culprits for link in both_ways(culprit.parts)}
     has_loads = loads.is_routed and loads.rows["is_load"].any()
     for link, offer in chain(
         _uncleared(loads, nics, tries, has_loads), _never_full(loads, tries) if has_loads else ()
@@ -61,7 +62,7 @@ def _suspects(found: FabricDiagnosis, nics: set[int], tries: Counter[int]) -> Of
         parts = [
             p for p in culprit.parts if not found.is_end(p) or (p in nics and not culprit.switches)
         ]
-        for link in (2 * part + way for part in parts for way in (0, 1)):
+        for link in both_ways(parts):
             if loads.is_accused[link] and tries[link] < limit:
                 more = loads.best[link] * (1 + _TOLERANCES_ABOVE_THE_BEST * loads.tolerance)
                 yield link, min(loads.level[link], max(more, loads.needed[link]))
@@ -73,7 +74,7 @@ def _uncleared(loads: Loads, nics: set[int], tries: Counter[int], is_cover: bool
     is_crossed = loads.best[uncleared] > 0
     if not is_cover and (~is_crossed).sum() > max(_FEW_LINKS, _SMALL_SHARE * cables.size):
         uncleared = uncleared[is_crossed]
-    for link in (*uncleared.tolist(), *(2 * part + way for part in sorted(nics) for way in (0, 1))):
+    for link in (*uncleared.tolist(), *both_ways(sorted(nics))):
         if not loads.is_cleared[link] and tries[link] < _TRIES_TO_CLEAR:
             yield link, loads.needed[link]
 

@@ -8,6 +8,7 @@ import numpy as np
 from linkgauge.orchestrator.judge.check.between.wording import RETESTED, Writer
 from linkgauge.orchestrator.judge.check.routed.blame import Culprit
 from linkgauge.orchestrator.judge.check.routed.diagnosis import FabricDiagnosis
+from linkgauge.orchestrator.judge.check.routed.links import both_ways
 from linkgauge.orchestrator.judge.findings import Finding, blaming, messages, some_of
 from linkgauge.orchestrator.model.component import NicComponent
 from linkgauge.orchestrator.model.hosts import in_order
@@ -16,8 +17,7 @@ from linkgauge.orchestrator.results.metrics import BANDWIDTH
 
 
 def _accused_links(found: FabricDiagnosis, parts: Sequence[int]) -> list[int]:
-    links = (2 * part + way for part in parts for way in (0, 1))
-    return [link for link in links if found.loads.is_accused[link]]
+    return [link for link in both_ways(parts) if found.loads.is_accused[link]]
 
 
 def rates_of(found: FabricDiagnosis, culprit: Culprit) -> tuple[float, float]:
