@@ -24,8 +24,13 @@ def unusable(directory: Path, error: OSError) -> InputError:
 
 
 @contextmanager
-def whole_file(path: Path, temporary: Path, mode: Literal["wb", "xb"]) -> Iterator[BinaryIO]:
-    """Yield a file that replaces `path` once it is written whole, and otherwise disappears."""
+def whole_file(path: Path, temporary: Path | None = None) -> Iterator[BinaryIO]:
+    """Yield a file that replaces `path` once it is written whole, and otherwise disappears.
+
+    Until then it has a new name beside `path`, unless the caller owns a `temporary` to overwrite.
+    """
+    mode: Literal["wb", "xb"] = "wb" if temporary else "xb"
+    temporary = temporary or path.parent / f".linkgauge-{os.urandom(4).hex()}.writing"
     try:
         with temporary.open(mode) as file:
             yield file
@@ -43,9 +48,8 @@ def derived_file(directory: Path, path: Path, kind: str, flag: str = "-o") -> It
     """Yield a file that is made from a run. `kind` names it, as in "an .html file"."""
     if path.resolve() == (directory / MANIFEST).resolve() or path.suffix == ".parquet":
         raise InputError(f"{path} is a name for a run's own data. Give {flag} {kind}.")
-    temporary = path.parent / f".linkgauge-{os.urandom(4).hex()}.writing"
     try:
-        with whole_file(path, temporary, "xb") as file:
+        with whole_file(path) as file:
             yield file
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror or error}.") from None
@@ -104,7 +108,7 @@ class LockedDirectory:
     def _publish(self, path: Path, write: Callable[[BinaryIO], object]) -> None:
         # The temporary file is outside the datasets, since readers disagree on what is hidden.
         try:
-            with whole_file(path, self.path / ".writing", "wb") as file:
+            with whole_file(path, self.path / ".writing") as file:
                 write(file)
         except OSError as error:
             raise FatalStop(f"cannot write {path}: {error.strerror or error}") from None

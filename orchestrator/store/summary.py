@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from linkgauge.orchestrator.store.files import whole_file
 from linkgauge.orchestrator.store.names import MANIFEST, SUMMARY
 from linkgauge.orchestrator.store.schema import SCHEMAS
 from linkgauge.version import __version__
@@ -40,13 +41,10 @@ def read_summary(directory: Path, stamp: bytes) -> dict[str, bytes]:
 
 def write_summary(directory: Path, stamp: bytes, members: Mapping[str, bytes]) -> None:
     """A run that cannot be written to goes without a summary, and is only slower to read."""
-    temporary = directory / f".linkgauge-{os.urandom(4).hex()}.writing"
-    try:
-        with suppress(OSError):
-            with zipfile.ZipFile(temporary, "x") as archive:
-                for name, data in {_STAMP: stamp, **members}.items():
-                    archive.writestr(name, data)
-            temporary.replace(directory / SUMMARY)
-    finally:
-        with suppress(OSError):
-            temporary.unlink()
+    with (
+        suppress(OSError),
+        whole_file(directory / SUMMARY) as file,
+        zipfile.ZipFile(file, "w") as archive,
+    ):
+        for name, data in {_STAMP: stamp, **members}.items():
+            archive.writestr(name, data)
