@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 
-from linkgauge.orchestrator.fabric.routes import StaticRoutes
 from linkgauge.orchestrator.fabric.topology import Cable, Port, Topology
 from linkgauge.orchestrator.model.hosts import host_list
 from linkgauge.orchestrator.model.units import counted
@@ -65,8 +64,8 @@ def _with_distinct_switches(cables: Sequence[Cable]) -> Sequence[Cable]:
 def contradictions(topology: Topology) -> Iterator[str]:
     """Say where forwarding tables or Slurm's tree do not fit the cables."""
     yield from topology.notes
-    wiring, routes = topology.wiring, StaticRoutes(topology) if topology.forwarding else None
-    if routes:
+    wiring = topology.wiring
+    if topology.forwarding:
         known = {end.guid for cable in wiring.cables for end in cable.ends}
         if unknown := topology.forwarding.keys() - known:
             yield (
@@ -77,7 +76,7 @@ def contradictions(topology: Topology) -> Iterator[str]:
             cable
             for cable in wiring.cables
             if cable.a.is_host and cable.a.lid and cable.b.guid in topology.forwarding
-            if routes.output_port(cable.b, cable.a) != cable.b.name
+            if _output_port(topology.forwarding[cable.b.guid], cable.a.lid) != cable.b.name
         ]:
             yield (
                 f"The forwarding tables contradict {astray[0].file}: they do not deliver to "
@@ -97,3 +96,7 @@ def contradictions(topology: Topology) -> Iterator[str]:
             f"{first.file} contradicts {wiring.cables[0].file} on the switch of "
             f"{host_list(cable.a.node for cable in elsewhere)}: {first.a} is not on {first.b}."
         )
+
+
+def _output_port(table: bytes, lid: int) -> str | None:
+    return str(table[lid]) if lid < len(table) else None

@@ -3,9 +3,9 @@ import re
 import pytest
 
 from linkgauge.orchestrator.fabric.files import read_topology
+from linkgauge.orchestrator.fabric.graph import graph_of
 from linkgauge.orchestrator.fabric.matching import matched, named_hosts
 from linkgauge.orchestrator.fabric.merging import contradictions
-from linkgauge.orchestrator.fabric.routes import StaticRoutes
 from linkgauge.orchestrator.model.errors import InputError
 from tests.support.topologies import FAULTY, HEALTHY, discovery, fat_tree, guid, topology_of
 
@@ -83,7 +83,7 @@ def test_a_discovery_has_each_cable_once_however_it_was_saved(tmp_path, encoding
 @pytest.mark.parametrize(("folder", "count"), [(HEALTHY, 1), (FAULTY, 3 * 15)])
 def test_routes_equal_those_of_ibtracert(folder, count):
     topology = read_topology([str(folder / "dump_fts.txt"), str(folder / "ibnetdiscover.txt")])
-    nics = {f"{nic.node} {nic.name}": nic for cable in topology.cables for nic in cable.nics}
+    graph = graph_of(topology, named_hosts(topology))
     traces = (folder / "ibtracert.txt").read_text().split("From ca")[1:]
     assert (len(traces), list(contradictions(topology))) == (count, [])
     for trace in traces:
@@ -93,8 +93,9 @@ def test_routes_equal_those_of_ibtracert(folder, count):
             ends = (node, out), (far, into)
             expected.append({n.replace(" ", ":") if " " in n else f"{n}:{p}" for n, p in ends})
             node = far
-        route = StaticRoutes(topology).between(nics[src], nics[dst])
-        assert [set(map(str, cable.ends)) for cable in route] == expected
+        route = graph.route(tuple(src.split()), tuple(dst.split()))
+        # The first cable and the last are those of the NICs, which a route leaves out.
+        assert [set(graph.cables[link >> 1].split("--")) for link in route] == expected[1:-1]
 
 
 def test_descriptions_are_free_text_and_a_guid_outranks_them():

@@ -52,7 +52,7 @@ class Accusation:
         has_direction: bool,
         fabric: FabricParts | None = None,
     ) -> None:
-        self._rows, self._devices = rows, devices
+        self._rows = rows
         self._routes = routes_through_devices(rows, devices, has_direction)
         if fabric:
             self._routes = with_fabric(self._routes, rows["parts"], fabric)
