@@ -48,9 +48,8 @@ class NamedTransfer:
     def _later_executor(self) -> str:
         name, nics, rank = self.written, self.match.nics, self._rank(self.match.op.device)
         if name.letter not in NIC_EXECUTORS:
-            return (
-                f"{rank}{name.letter}{self.executor.number}{f'.{name.part}' if name.part else ''}"
-            )
+            part = f".{name.part}" if name.part else ""
+            return f"{rank}{name.letter}{self.executor.number}{part}"
         if all(nic.text for nic in nics):
             return f"{rank}{name.letter}{'.'.join(nic.text for nic in nics)}"
         return f"{rank}I{'.'.join(str(nic.number) for nic in nics)}"  # No GPU names these NICs.

@@ -40,9 +40,8 @@ def table(
         return (f"{first}{text}{last}" if is_framed else text).rstrip() + "\n"
 
     def rule(marks: str) -> str:
-        return line(("-" * (width + 2) for width in widths), marks) * bool(
-            environment["SHOW_BORDERS"]
-        )
+        dashes = ("-" * (width + 2) for width in widths)
+        return line(dashes, marks) if environment["SHOW_BORDERS"] else ""
 
     def text_of(row: Sequence[str]) -> str:
         cells = enumerate(zip_longest(row, widths, fillvalue=""))

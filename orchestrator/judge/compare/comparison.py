@@ -29,6 +29,10 @@ from linkgauge.orchestrator.results.query import Results
 
 _METRICS = (*OF_OPS, SLOWDOWN)
 _MIN_ITERATIONS = 3
+_KEPT_IN_PAIRS = (
+    *("row", "test", "src_host", "dst_host", "kind", "link", "op", "iterations"),
+    *(*ENDS, *NICS, "rail", "round"),
+)
 
 
 @dataclass(frozen=True)
@@ -108,21 +112,10 @@ def _pairs(before: ComparedRun, after: ComparedRun) -> pl.DataFrame:
         ("slowdown", pl.lit(_METRICS.index(SLOWDOWN), pl.UInt8)),
     ):
         both = _matched(*(measure(run.ops, column) for run in (before, after)))
-        wanted: tuple[str, ...] = (
-            "row",
-            "test",
-            "src_host",
-            "dst_host",
-            "kind",
-            "link",
-            "op",
-            "iterations",
-        )
-        wanted += (*ENDS, *NICS, "rail", "round")
         in_domain = before.ops["in_domain"][both["position_old"]]
         fewest = pl.min_horizontal("iterations", before.ops["iterations"][both["position_old"]])
         frames.append(
-            after.ops.select(wanted)[both["position"]].with_columns(
+            after.ops.select(_KEPT_IN_PAIRS)[both["position"]].with_columns(
                 metric=metric,
                 old=both["value_old"],
                 new=both["value"],

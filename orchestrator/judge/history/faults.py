@@ -111,11 +111,8 @@ def _cleared(faults: dict[object, Fault], run: Summary, hosts: set[str]) -> Iter
     for key, fault in faults.items():
         last, finding = fault.last
         parts = [own.get(name) for name in finding.components]
-        if (
-            finding.kind in _OF_THE_NETWORK
-            and finding.symptom == "slow"
-            and {*parts} == {"cleared"}
-        ):
+        is_slow, is_cleared = finding.symptom == "slow", {*parts} == {"cleared"}
+        if finding.kind in _OF_THE_NETWORK and is_slow and is_cleared:
             yield key
             continue
         is_same = finding.test in run.facts["tests"] or last.facts["plan"] == run.facts["plan"]
@@ -124,14 +121,9 @@ def _cleared(faults: dict[object, Fault], run: Summary, hosts: set[str]) -> Iter
         has_hosts = 2 * absent < len(finding.hosts) if finding.kind == "cluster" else not absent
         is_hidden = finding.kind in FABRIC_KINDS and not knows_fabric
         # A run of two hosts, for one, has the test and cannot tell which of them is slow.
-        is_hidden |= finding.symptom == "slow" and (
-            "untested" in parts
-            or (
-                finding.kind in ("host", "direction")
-                and len(states) > 0
-                and not judged & {*finding.hosts}
-            )
-        )
-        is_hidden |= bool(run.facts["flaws"]) and {*parts} != {"cleared"}
+        is_of_hosts = finding.kind in ("host", "direction")
+        is_unjudged = is_of_hosts and len(states) > 0 and judged.isdisjoint(finding.hosts)
+        is_hidden |= is_slow and ("untested" in parts or is_unjudged)
+        is_hidden |= bool(run.facts["flaws"]) and not is_cleared
         if is_same and (has_hosts or not finding.hosts) and not is_hidden:
             yield key

@@ -1,6 +1,6 @@
 """`history` says what has gone wrong over many runs, since when, and what changed then."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import lru_cache
@@ -21,6 +21,7 @@ from linkgauge.orchestrator.judge.findings import (
     some_of,
 )
 from linkgauge.orchestrator.judge.history import setups
+from linkgauge.orchestrator.judge.history.falls import Falls
 from linkgauge.orchestrator.judge.history.faults import Fault, faults_of
 from linkgauge.orchestrator.judge.history.runs import read_runs
 from linkgauge.orchestrator.judge.history.slowdowns import (
@@ -183,9 +184,8 @@ def count_compared(judged: Judged, found: Judgement, run: Summary | None = None)
         # What the last run of this work had, and could not measure, may have fallen unseen.
         is_current = ~np.isnan(tracks.logs[:, -1])
         if not (run or is_current.all()):
-            is_current |= (
-                ~tracks.things["host"].is_in(list(tracks.runs[-1].hosts["host"])).to_numpy()
-            )
+            last_hosts = list(tracks.runs[-1].hosts["host"])
+            is_current |= ~tracks.things["host"].is_in(last_hosts).to_numpy()
         has_past = is_current & ~np.isnan(falls.shortfall)
         has_past[falls.doubted] = False
         things = tracks.things.filter(has_past)
@@ -194,23 +194,23 @@ def count_compared(judged: Judged, found: Judgement, run: Summary | None = None)
             found.tested.update(things.select(pl.format("{}:{}", *end)).to_series().drop_nulls())
 
 
-def _names(judged: Judged, which: str) -> Iterator[str]:
+def _names(judged: Judged, rows_of: Callable[[Falls], list[int]]) -> Iterator[str]:
     for tracks, falls in judged.falls.items():
-        for thing in tracks.things[getattr(falls, which)].to_dicts():
+        for thing in tracks.things[rows_of(falls)].to_dicts():
             component = component_of(thing)
             yield component.name if component else host_list(thing["host"].split(","))
 
 
 def _repaired(judged: Judged, over: Collection[Fault], found: Judgement) -> list[str]:
     names = {name for fault in over for name in fault.last[1].components}
-    names.update(_names(judged, "recovered"))
+    names.update(_names(judged, lambda falls: falls.recovered))
     return in_order(names.difference(*((*f.components, *f.hosts) for f in found.findings)))
 
 
 def note_limits(judged: Judged, found: Judgement) -> None:
     """Say what noise leaves in doubt, and what it hides."""
     named = components_named(found.findings)
-    if doubted := in_order({*_names(judged, "doubted")} - named):
+    if doubted := in_order({*_names(judged, lambda falls: falls.doubted)} - named):
         found.note(
             f"slower of late, as their like have been for a while: {some_of(doubted)}. "
             "More runs will tell."

@@ -140,10 +140,8 @@ def _pairs(context: Context, rank: Rank) -> list[Pair]:
     def is_wanted(src: int, dst: int) -> bool:
         if src == dst:
             return bool(context.environment["A2A_LOCAL"])
-        is_near = not rank.gpus[src].is_amd or hops_between(rank.gpus[src], rank.gpus[dst]) in (
-            0,
-            1,
-        )
+        first, second = rank.gpus[src], rank.gpus[dst]
+        is_near = not first.is_amd or hops_between(first, second) in (0, 1)
         return is_near or not context.environment["A2A_DIRECT"]
 
     return [pair for pair in product(context.gpus, context.gpus) if is_wanted(*pair)]

@@ -269,9 +269,8 @@ def _ends(context: Context, numbers: NicNumbers, on_cpu: str, memory_type: str) 
 
     every = range(len(numbers.of(context.rank)))
     up = [n for n in every if any(numbers.of(rank)[n].is_up for rank in ranks)] or every
-    _warn_of(
-        context, [end(context.rank, n) for n in every if n not in up], "it is down on every rank"
-    )
+    down = [end(context.rank, number) for number in every if number not in up]
+    _warn_of(context, down, "it is down on every rank")
     return [[end(rank, number) for number in up] for rank in ranks]
 
 

@@ -130,11 +130,9 @@ class Diagnosis:
 
     @cached_property
     def suspects(self) -> list[Suspect]:
-        return (
-            []
-            if self.capacities.is_too_noisy
-            else [*self._uncleared_ends(), *self._separate_groups()]
-        )
+        if self.capacities.is_too_noisy:
+            return []
+        return [*self._uncleared_ends(), *self._separate_groups()]
 
     def is_proved(self, suspect: Suspect) -> bool:
         return suspect.chance * len(self.rail.ends) <= _CHANCE_ON_A_RAIL

@@ -1,5 +1,6 @@
 """Each suspect is measured again until it is cleared, or slow beyond doubt."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import islice
@@ -66,19 +67,15 @@ def _samples(diagnosis: Diagnosis) -> Wanted:
     if rail.is_latency or rail.is_over_nvlink:
         return Wanted()
     if found.row_tolerance > _NOISE_WORTH_PROBING * found.min_tolerance:
-        return Wanted(
-            unloaded=_both_ways(
-                rail, range(0, len(rail.ends), -(-len(rail.ends) // _PROBES_OF_NOISE))
-            )
-        )
+        stride = math.ceil(len(rail.ends) / _PROBES_OF_NOISE)
+        return Wanted(unloaded=_both_ways(rail, range(0, len(rail.ends), stride)))
     if len(rail.ends) < _MIN_ENDS_TO_SHARE:
         return Wanted()
     if diagnosis.is_routed and (diagnosis.is_between_cleared & diagnosis.is_on_one_leaf).any():
         return Wanted()
     if len(rail.partners(0)) < np.count_nonzero(rail.within_reach(0)[1:]):
-        return Wanted(
-            together=_both_ways(rail, [n for own in rail.classes for n in own[::_ENDS_FOR_A_PROBE]])
-        )
+        firsts = [end for members in rail.classes for end in members[::_ENDS_FOR_A_PROBE]]
+        return Wanted(together=_both_ways(rail, firsts))
     return Wanted()
 
 

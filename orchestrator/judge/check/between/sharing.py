@@ -55,14 +55,11 @@ def load_of(diagnosis: Diagnosis) -> Load:
     others = share[is_planned & ~is_own]
     slow = others[others < 1 - diagnosis.capacities.lone_tolerance]
     slow_share = slow.size / max(1, others.size)
-    is_shared = slow_share >= _SLOW_SHARE_OF_SHARING and slow.size > 2
-    # The flows on a full link all get the same share, which tells them from chance delays.
-    agreeing = max(3, others.size // 100)
-    ratio = (
-        top_level(1 / slow, diagnosis.capacities.row_tolerance, agreeing).speed
-        if is_shared
-        else None
-    )
+    ratio = None
+    if slow_share >= _SLOW_SHARE_OF_SHARING and slow.size > 2:
+        # The flows on a full link all get the same share, which tells them from chance delays.
+        agreeing = max(3, others.size // 100)
+        ratio = top_level(1 / slow, diagnosis.capacities.row_tolerance, agreeing).speed
     held_back = tuple(np.flatnonzero(is_held_back).tolist())
     if unloaded < 1 - diagnosis.capacities.lone_tolerance:
         slow_share, ratio = diagnosis.slow_share, 1 / unloaded

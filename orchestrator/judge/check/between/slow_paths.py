@@ -41,10 +41,9 @@ def slow_boundaries(
         others = tuple(in_order({end.host for end in rail.ends} - set(hosts)))
         return writer.about_one(BoundaryComponent(hosts, others), shortfall, details + where)
 
+    least_share = load.unloaded * (1 - diagnosis.capacities.lone_tolerance)
     for group in diagnosis.named:
-        if group.is_group and group.share < load.unloaded * (
-            1 - diagnosis.capacities.lone_tolerance
-        ):
+        if group.is_group and group.share < least_share:
             # An end that is as slow, and has met none of the group, is likely to belong to it.
             likely = [
                 s.ends[0]
@@ -60,9 +59,8 @@ def slow_boundaries(
         seen = _shortfall(diagnosis, load.held_back_rows)
         # If all others may be on one switch, then these are just the second rack.
         has_like = load.ratio or len(rail.ends) - len(load.held_back) > _HOSTS_ON_A_SWITCH
-        if (share := seen.share / load.typical) < (
-            1 - GROSS_DEFICIT if has_like else _BEYOND_2_TO_1
-        ):
+        share = seen.share / load.typical
+        if share < (1 - GROSS_DEFICIT if has_like else _BEYOND_2_TO_1):
             details = " under load; normal when retested, so these links share capacity"
             yield finding(load.held_back, Shortfall(rail, seen.speed, share), details)
 

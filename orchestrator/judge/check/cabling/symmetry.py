@@ -30,9 +30,8 @@ def missing_uplinks(wiring: Wiring) -> Iterator[Flaw]:
             if not own < usual or (len(own) == len(usual) > 1 and len({*own.values()}) == 1):
                 continue
             share = own.total() / usual.total()
-            may_be_meant = usual.total() - own.total() > max(1, usual.total() / 4) or downlinks[
-                switch
-            ] / filled <= min(_PARTLY_FILLED, share)
+            lacks_many = usual.total() - own.total() > max(1, usual.total() / 4)
+            may_be_meant = lacks_many or downlinks[switch] / filled <= min(_PARTLY_FILLED, share)
             for peer, count in (usual - own).items():
                 cable = wiring.uplinks[switch][0]
                 message = (

@@ -93,11 +93,8 @@ def _flaws(wiring: Wiring, planned: Wiring, found: Judgement) -> Iterator[Flaw]:
 def _is_mended(flaw: Flaw, working: Mapping[tuple[str, str], float | None]) -> bool:
     """A file shows one moment, and a NIC that the run saw healthy does not exclude its host."""
     nic = flaw.cables[0].a
-    if (
-        flaw.switch
-        or flaw.symptom == "miswired"
-        or (key := (nic.node, nic.name or "")) not in working
-    ):
+    key = nic.node, nic.name or ""
+    if flaw.switch or flaw.symptom == "miswired" or key not in working:
         return False
     return not flaw.gbit_per_s or (working[key] or 0) == flaw.gbit_per_s[1]
 

@@ -111,7 +111,7 @@ class Cuts:
         for flow in self.left:
             if (key := (flow.first, flow.last, flow.episode, flow.links)) not in known:
                 known[key] = parts_of(flow)
-            rows.append((*flow[:2], *flow[:2], hosts[flow.src], hosts[flow.dst], known[key]))
+            rows.append((*flow.nics, *flow.nics, hosts[flow.src], hosts[flow.dst], known[key]))
         schema: dict[str, Any] = {**dict.fromkeys(columns, pl.UInt32), "parts": pl.List(pl.Int32)}
         frame = pl.DataFrame(rows, schema, orient="row").with_row_index("place")
         return frame.with_columns(is_bad=True, has_witness=True)

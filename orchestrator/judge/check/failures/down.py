@@ -66,10 +66,10 @@ def check_fabric_down(results: Results, found: Judgement) -> Explained:
     )
     found.findings += _of_the_rest(cuts.left, silent, fabric)
     if unmeant := [f for f in lost.flows if f.row is not None and not lost.is_meant(f)]:
-        rails = sorted({" to ".join(fabric.keys[n][1] for n in flow[:2]) for flow in unmeant})
+        rails = sorted({" to ".join(fabric.keys[n][1] for n in flow.nics) for flow in unmeant})
         found.note(f"Nothing got from {', from '.join(rails)}, so these rails may have no route.")
     flows = [*(flow for cut in cuts.found for flow in cut.flows), *cuts.excused, *unmeant]
-    behind |= (silent - cuts.dead_nics) & {nic for flow in flows for nic in flow[:2]}
+    behind |= (silent - cuts.dead_nics) & {nic for flow in flows for nic in flow.nics}
     rows = {flow.row for flow in flows if flow.row is not None}
     return Explained(rows, {devices.ends[nic] for nic in behind})
 
@@ -129,11 +129,11 @@ def _of_the_rest(
     flows: Sequence[LostFlow], silent: Collection[int], fabric: FabricParts
 ) -> Iterator[Finding]:
     """Ops that failed have a finding of their own, and so their dead ends need none."""
-    failed = {*silent, *(nic for flow in flows if flow.row is not None for nic in flow[:2])}
-    flows = [flow for flow in flows if failed.isdisjoint(flow[:2])]
-    counts = Counter(flow[:2] for flow in flows)
-    if flows := [flow for flow in flows if counts[flow[:2]] >= REPEATEDLY]:
-        keys = [fabric.keys[nic] for flow in flows for nic in flow[:2]]
+    failed = {*silent, *(nic for flow in flows if flow.row is not None for nic in flow.nics)}
+    flows = [flow for flow in flows if failed.isdisjoint(flow.nics)]
+    counts = Counter(flow.nics for flow in flows)
+    if flows := [flow for flow in flows if counts[flow.nics] >= REPEATEDLY]:
+        keys = [fabric.keys[nic] for flow in flows for nic in flow.nics]
         message = (
             f"flows between {nic_list(dict.fromkeys(keys))} repeatedly did not arrive, and no one "
             f"cable or switch explains it. {_counted(flows, fabric)}."

@@ -6,6 +6,7 @@ from typing import Any
 
 import polars as pl
 
+from linkgauge.orchestrator.judge.blame import SHARE_TO_CONVICT
 from linkgauge.orchestrator.judge.check.failures.loss_evidence import (
     RESENT,
     SENT,
@@ -108,14 +109,14 @@ class _Loss:
         self,
         parts_of: Callable[..., set[int]],
         may_blame: Callable[[Suspect], bool],
-        **share: float,
+        share: float = SHARE_TO_CONVICT,
     ) -> Iterator[_Culprit]:
         if self._rows["is_bad"].any():
             flows = self._rows.select("first", "last", "route").iter_rows()
             parts = pl.Series([sorted(parts_of(*flow)) for flow in flows], dtype=pl.List(pl.Int32))
             rows = self._rows.with_columns(parts=parts)
             accusation = Accusation(rows, self._devices, True, self._fabric)
-            yield from accusation.culprits(may_blame=may_blame, **share)
+            yield from accusation.culprits(share, may_blame)
             self._rows = accusation.left
 
     def _blame(self, suspects: Sequence[Suspect], rows: pl.DataFrame) -> None:

@@ -40,6 +40,10 @@ class LostFlow(NamedTuple):
     hop: str | None = None
     """This address was the last to answer a dead end."""
 
+    @property
+    def nics(self) -> tuple[int, int]:
+        return self.src, self.dst
+
 
 class LostFlows:
     """This reads the flows that did not arrive, and if there are any, those that did."""
@@ -73,7 +77,7 @@ class LostFlows:
         """Rails may have no route between them, and a firewall may keep traces from a host."""
         names = tuple(self.fabric.keys[nic][1] for nic in (flow.src, flow.dst))
         if flow.row is not None:
-            return names[0] == names[1] or names in self.joined or not self.working >= {*flow[:2]}
+            return names[0] == names[1] or names in self.joined or not self.working >= {*flow.nics}
         ends = ((flow.src, self._traced_from), (flow.dst, self._traced_to))
         is_walled = any(nic in self.working and nic not in traced for nic, traced in ends)
         return names in self.joined and not (is_walled and flow.episode == DISCOVERY)

@@ -104,13 +104,10 @@ def _check_gpus(
     gpus = devices.frame.filter(pl.col("device").is_in([end.device for end in tried]), "is_gpu")
     gpus = gpus.with_columns(lacks=pl.col("device").is_in(lacking))
     gpus = gpus.with_columns(has_witness=(~pl.col("lacks")).any().over("model", "local_name"))
-    for (has_witness,), own in (
-        gpus.filter("lacks").partition_by("has_witness", as_dict=True).items()
-    ):
-        names, first = (
-            gpu_names(own, devices),
-            min(e.row for e in unfit if e.device in own["device"]),
-        )
+    by_witness = gpus.filter("lacks").partition_by("has_witness", as_dict=True)
+    for (has_witness,), own in by_witness.items():
+        names = gpu_names(own, devices)
+        first = min(end.row for end in unfit if end.device in own["device"])
         cause = results.take([first], ["reason"])[0]["reason"].rstrip(".")
         start = f"No GPUDirect RDMA was measured on {gpu_list(names)}"
         if has_witness:

@@ -70,9 +70,8 @@ class Accusation:
         among = routes.total((rows["is_bad"] & rows["has_witness"]).to_numpy()) >= 2
         for number in np.flatnonzero(routes.total(rows["is_bad"].to_numpy()) >= 2).tolist():
             suspect = routes.components[number]
-            among[number] = (among[number] or isinstance(suspect, FabricPart)) and may_blame(
-                suspect
-            )
+            has_evidence = among[number] or isinstance(suspect, FabricPart)
+            among[number] = has_evidence and may_blame(suspect)
         for culprit in self._blame.components(share, among=among):
             yield narrowest(culprit), rows[culprit.explained]
 

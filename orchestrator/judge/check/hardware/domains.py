@@ -22,11 +22,7 @@ def check_domains(devices: DeviceIndex, found: Judgement) -> None:
     remedy = "See the fabric's state in nvidia-smi -q, and the log of its manager."
     # An administrator may have split a fabric into cliques, so only no domain at all condemns.
     for own, cause, is_certain in (
-        (
-            lost,
-            "in no NVLink domain, though other GPUs of that model are",
-            True,
-        ),
+        (lost, "in no NVLink domain, though other GPUs of that model are", True),
         (apart.filter("is_split_off"), "cut off from the other hosts of the NVLink fabric", False),
     ):
         if len(own):

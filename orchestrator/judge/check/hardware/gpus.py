@@ -75,9 +75,8 @@ def _check_link_counts(devices: DeviceIndex, kind: str, found: Judgement) -> Non
     )
     best, is_switched = up.max(), pl.col("is_switched").any()
     # No board wires over two thirds of a GPU's links and not the rest.
-    uses_all = (is_switched & ~pl.col("model").str.contains(_PARTLY_WIRED)) | (
-        3 * best > 2 * present
-    )
+    is_mostly_wired = 3 * best > 2 * present
+    uses_all = is_mostly_wired | (is_switched & ~pl.col("model").str.contains(_PARTLY_WIRED))
     expected = pl.max_horizontal(best, pl.when(uses_all).then(present))
     # If the others have all their links, then none of those leads to this GPU.
     is_unbridged = (up == 0) & ~is_switched & (best == present) & (kind == "nvlink")

@@ -198,11 +198,8 @@ def check_gpu_counters(
     usual = pl.when(has_no_like).then(0).otherwise(_COUNT.quantile(0.25, "lower"))
     counts = counts.with_columns(usual=usual.over("model", "metric"))
     faults = counts.filter(least <= _COUNT, TIMES_ITS_LIKE * pl.col("usual") <= _COUNT)
-    for gpu in (
-        faults.sort("number", "count", "metric")
-        .unique("number", keep="last", maintain_order=True)
-        .to_dicts()
-    ):
+    faults = faults.sort("number", "count", "metric")
+    for gpu in faults.unique("number", keep="last", maintain_order=True).to_dicts():
         component = GpuComponent(devices.ends[gpu["number"]])
         like = f", against {gpu['usual']:,.0f} for its like" * (gpu["metric"] not in MEMORY_ERRORS)
         found.findings.append(

@@ -25,14 +25,13 @@ def check_chains(
     """
     capacity, rated, width = pl.col("capacity"), pl.col("rated"), pl.col("narrowest_width")
     is_common_slot = pl.len().over("like", "pci_address") >= _HOSTS_FOR_A_DESIGN
+    fills_small_slot = (width < pl.col("pcie_width")) & (width >= pl.col("slot_width"))
     cards = cards.filter(width > 0).with_columns(
         capacity=CHAIN_GT_PER_S,
         rated=pl.col("pcie_gt_per_s") * pl.col("pcie_width"),
         slot=pl.when(is_common_slot).then("pci_address"),
         # Runs of format 1 do not have the slot's own maximum.
-        is_small_slot=((width < pl.col("pcie_width")) & (width >= pl.col("slot_width"))).fill_null(
-            False
-        ),
+        is_small_slot=fills_small_slot.fill_null(False),
     )
     # A board may give its cards an older generation by design. Lost lanes are a fault, unless many
     # hosts all have the same.

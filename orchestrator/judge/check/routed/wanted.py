@@ -15,7 +15,7 @@ from linkgauge.orchestrator.model.networks import NicKey
 GIVEN_UP = 32
 """A link counts as tried so often if no flow can show more of it."""
 
-_TRIES_OF_A_SUSPECT, _TRIES_TO_PART, _TRIES_TO_CLEAR, _TRIES_TO_FILL = 12, 3, 2, 4
+_TRIES_OF_A_SUSPECT, _TRIES_TO_TELL_APART, _TRIES_TO_CLEAR, _TRIES_TO_FILL = 12, 3, 2, 4
 _FEW_LINKS, _SMALL_SHARE = 64, 0.25
 """Except in a cover, links that no flow has crossed are probed only if they are so few."""
 _TOLERANCES_ABOVE_THE_BEST = 3
@@ -56,9 +56,9 @@ def _suspects(found: FabricDiagnosis, nics: set[int], tries: Counter[int]) -> Of
     loads = found.loads
     for culprit in found.culprits:
         is_one = len(culprit.switches or culprit.parts) == 1
-        limit = (
-            (1 if is_one else _TRIES_TO_PART) if found.is_proved(culprit) else _TRIES_OF_A_SUSPECT
-        )
+        limit = _TRIES_OF_A_SUSPECT
+        if found.is_proved(culprit):
+            limit = 1 if is_one else _TRIES_TO_TELL_APART
         parts = [
             p for p in culprit.parts if not found.is_end(p) or (p in nics and not culprit.switches)
         ]
@@ -96,7 +96,8 @@ def _never_full(loads: Loads, tries: Counter[int]) -> Offers:
                     and len(rising) < _CABLES_FOR_A_LEVEL
                 ):
                     yield link, 2 * loads.best[link]
-                    rising.update([link >> 1] * (tries[link] < GIVEN_UP))
+                    if tries[link] < GIVEN_UP:
+                        rising.add(link >> 1)
         if not rising:
             below = own[loads.is_below[own] & loads.is_cleared[own]].tolist()
             yield from ((n, loads.level[n]) for n in below if tries[n] < _TRIES_TO_FILL)
