@@ -121,14 +121,14 @@ def _merged(traced: Sequence[Cable], planned: Wiring) -> Iterator[Cable]:
     uses = Counter(end.address for cable in traced for end in cable.ends)
     for place, own in grouped(traced, place_of).items():
         yield from _paired(own, meant.setdefault(place, []), uses)
-    beside_strangers = {c.a.node for c in traced if c.b.node not in planned.tiers}
+    beside_unplanned = {c.a.node for c in traced if c.b.node not in planned.tiers}
     seen = {place_of(cable)[:2] for cable in traced if cable.a.is_host}
     known = {cable.b.node for cable in traced}
     for cable in (cable for own in meant.values() for cable in own):
         if cable.a.is_host:
             if place_of(cable)[:2] not in seen:
                 yield cable
-        elif cable.a.node not in beside_strangers or cable.b.node in known:
+        elif cable.a.node not in beside_unplanned or cable.b.node in known:
             yield cable
 
 

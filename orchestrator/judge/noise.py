@@ -35,6 +35,7 @@ def deviation_of(distances: NDArray[np.float64]) -> float:
     """Estimate the deviation of normal errors of these sizes, of which most may be far too large.
 
     The least few give a rough figure. It picks the errors that count, until they no longer change.
+    This suits errors between hosts, where shared links may disturb most measurements.
     """
     if not (count := distances.size):
         return 0.0

@@ -1,4 +1,8 @@
-"""A component's speed is the best that crossed it, since a slow partner only lowers a speed."""
+"""A component's speed is the best that crossed it, since a slow partner only lowers a speed.
+
+These figures are exported as metrics. A history keeps other ones, in `history/speeds.py`, which
+average out noise and leave out what no good partner bears out.
+"""
 
 from collections.abc import Iterator
 from itertools import chain

@@ -11,7 +11,7 @@ from linkgauge.orchestrator.results.query import Results
 MIN_HOSTS = 3
 """Of only two hosts, either could be the slow one."""
 
-_NEARLY = 0.97
+_NEAR_THE_MEDIAN = 0.97
 _IS_INSIDE = pl.col("src_host") == pl.col("dst_host")
 
 
@@ -35,7 +35,7 @@ def comparable_rows(
     numbers: dict[int, int] = {}
     rows = pl.concat(_comparable(part, traits, numbers) for part in evidence)
     if rows["is_host_bound"].any():  # These rows may clear their NICs, and accuse none.
-        is_short = pl.col("speed") < _NEARLY * pl.col("speed").median().over("group")
+        is_short = pl.col("speed") < _NEAR_THE_MEDIAN * pl.col("speed").median().over("group")
         rows = rows.filter(~(pl.col("is_host_bound") & is_short))
     return rows.filter(_IS_INSIDE), rows.filter(~_IS_INSIDE).drop("load")
 

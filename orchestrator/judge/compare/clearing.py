@@ -29,7 +29,7 @@ def with_clearing(
     worse = moved.filter("is_worse").rename({"old": "faster", "new": "slower"})
     better = moved.filter(~pl.col("is_worse")).rename({"old": "slower", "new": "faster"})
     changes = pl.concat(
-        [_weighed(worse, lost, gained, least), _weighed(better, gained, lost, least)]
+        [_with_evidence(worse, lost, gained, least), _with_evidence(better, gained, lost, least)]
     ).sort("position")
     if changes.is_empty():
         return pairs
@@ -40,7 +40,9 @@ def with_clearing(
     )
 
 
-def _weighed(moved: pl.LazyFrame, losses: Losses, of_faster: Losses, least: float) -> pl.DataFrame:
+def _with_evidence(
+    moved: pl.LazyFrame, losses: Losses, of_faster: Losses, least: float
+) -> pl.DataFrame:
     """Say what both runs show about ops that are `slower` in the run that has these losses."""
     for side in ENDS:
         moved = join_ends(moved, losses.ends, side, "kept", "is_proven")

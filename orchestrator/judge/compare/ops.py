@@ -121,7 +121,7 @@ def read_ops(results: Results, places: Places) -> tuple[pl.DataFrame, pl.DataFra
         )
         rows = rows.join(tests.lazy(), on="test_index", maintain_order="left")
         rows = _with_nic_names(with_domains(rows, devices), devices, places)
-        return _with_company(_identities(rows, places))
+        return _with_concurrent_ops(_identities(rows, places))
 
     # The rows of a step, and of a study, are always in one file.
     devices, planned, retests = results.device_index, [], []
@@ -198,7 +198,7 @@ def _identities(rows: pl.LazyFrame, places: Places) -> pl.LazyFrame:
     )
 
 
-def _with_company(ops: pl.LazyFrame) -> pl.LazyFrame:
+def _with_concurrent_ops(ops: pl.LazyFrame) -> pl.LazyFrame:
     """Add the keys that depend on which ops ran beside each one."""
     low, high = pl.min_horizontal("src_host", "dst_host"), pl.max_horizontal("src_host", "dst_host")
     spans_hosts = pl.col("participants").fill_null(0) > pl.len().over("step_id", low)
@@ -209,7 +209,7 @@ def _with_company(ops: pl.LazyFrame) -> pl.LazyFrame:
         is_local = pl.col("in_rounds") | ~pl.col("crosses").any().over(scope)
         return key_of(scope, pl.when(is_local).then(low), pl.when(is_local).then(high))
 
-    def company(member: str, counts: pl.Expr) -> pl.Expr:
+    def sum_of_concurrent(member: str, counts: pl.Expr) -> pl.Expr:
         # A sum is the same in any order, and the division keeps it from overflowing.
         term = pl.when(counts).then(pl.col(member) // 2**20)
         # A background op has no row, but has one where it runs alone in its study.
@@ -230,7 +230,7 @@ def _with_company(ops: pl.LazyFrame) -> pl.LazyFrame:
         round=pl.when(is_in_round)
         .then(pl.col("pairs").sum().over("step_id") % 2**32)
         .cast(pl.UInt32),
-        key=key_of("work", "context", company("work", HAS_RUN)),
-        intent=key_of("planned", "context", company("planned", pl.lit(True))),
+        key=key_of("work", "context", sum_of_concurrent("work", HAS_RUN)),
+        intent=key_of("planned", "context", sum_of_concurrent("planned", pl.lit(True))),
         kind=key_of("job", "means", "context"),
     )

@@ -62,17 +62,17 @@ class Fault:
         (run, finding), (before, since) = self.last, self.onset
         if self.recurs:
             count = sum(own is not None for _, own in self.seen)
-            story = (
+            sentence = (
                 f"It keeps coming back: {len(self.starts)} times since {since.when}, in {count} of "
                 f"{len(self.seen)} runs, and last on {run.when}."
             )
         elif self.is_degrading:
             finding = replace(finding, symptom="degrading")
-            story = f"It has been degrading since {since.when} at the latest."
+            sentence = f"It has been degrading since {since.when} at the latest."
         else:
-            story = f"It has been so since {since.when}{'' if before else ', its first run'}."
-            story += f" It had shown before, on {self.seen[0][0].when}." * bool(self.starts[1:])
-        return followed_by(finding, story)
+            sentence = f"It has been so since {since.when}{'' if before else ', its first run'}."
+            sentence += f" It had shown before, on {self.seen[0][0].when}." * bool(self.starts[1:])
+        return followed_by(finding, sentence)
 
 
 def faults_of(runs: Sequence[Summary]) -> list[Fault]:

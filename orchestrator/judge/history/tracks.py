@@ -26,12 +26,13 @@ _ROUNDS = 3
 
 @dataclass(frozen=True, eq=False)
 class Tracks:
-    """These things did the same work. A track is the row of one of them."""
+    """A thing is an end, a link or a team. These did the same work, and each has a track."""
 
     things: pl.DataFrame
     """Each track has its line of the speeds of the last run that measured it."""
     runs: Sequence[Summary]
     logs: Logs
+    """Each track is a row here and in `errors`, and each of the `runs` is a column."""
     errors: Logs
 
     @property

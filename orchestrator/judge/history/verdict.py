@@ -103,7 +103,9 @@ def history_of(runs: Sequence[Summary], found: Judgement) -> History:
     of_speeds = [(dating.of_cause(cause), cause.typical.last) for cause in judged.causes]
     standing = [fault for fault in faults if _stands(fault, dating)]
     of_checks = [(dating.of_fault(fault), fault.seen[-1][0]) for fault in standing]
-    found.findings = folded(*(_of_late(own, runs[-1], found) for own in (of_speeds, of_checks)))
+    found.findings = folded(
+        *(_still_current(own, runs[-1], found) for own in (of_speeds, of_checks))
+    )
     found.notes += [Note(text) for text in runs[-1].facts["doubts"]]
     count_compared(judged, found)
     found.coverage = _coverage(runs, found)
@@ -125,7 +127,7 @@ def _stands(fault: Fault, dating: Dating) -> bool:
     return not setups.has_new_part(dating.changes(finding, run, fault.seen[-1][0]))
 
 
-def _of_late(
+def _still_current(
     findings: Iterable[tuple[Finding, Summary]], newest: Summary, found: Judgement
 ) -> list[Finding]:
     """A fault stands while no run measures it, until its component is taken to be gone."""

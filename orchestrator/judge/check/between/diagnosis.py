@@ -67,6 +67,8 @@ class FabricEvidence:
 
 
 class Diagnosis:
+    """This says which ends, groups of ends and links of one rail are suspects, and how surely."""
+
     def __init__(self, capacities: Capacities, fabric: FabricEvidence | None = None) -> None:
         self.capacities, self.rail = capacities, capacities.rail
         self.fabric = fabric or FabricEvidence(np.zeros_like(self.rail.is_retest))

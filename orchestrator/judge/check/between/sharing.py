@@ -49,7 +49,7 @@ def load_of(diagnosis: Diagnosis) -> Load:
         usual = max(float(is_low[is_other].mean()), 0.01)
         for end in np.flatnonzero(is_held_back):
             # A pair's two directions meet the same rivals, and count as one trial.
-            chance = _chance_of(lows[end] / 2, counts[end] / 2, usual)
+            chance = _chernoff_bound(lows[end] / 2, counts[end] / 2, usual)
             is_held_back[end] = chance * len(rail.ends) < _CHANCE_OF_NOISE
     is_own = rail.touching(is_held_back)
     others = share[is_planned & ~is_own]
@@ -73,8 +73,8 @@ def _unloaded(diagnosis: Diagnosis) -> float:
     return float(np.median(shares)) if is_usual else diagnosis.fabric.unloaded
 
 
-def _chance_of(hits: float, trials: float, chance: float) -> float:
-    """Return Chernoff's bound on the chance of at least so many hits."""
+def _chernoff_bound(hits: float, trials: float, chance: float) -> float:
+    """Bound the chance of at least so many hits. The counts need not be whole numbers."""
     if (seen := hits / trials) <= chance:
         return 1.0
     shares = ((seen, chance), (1 - seen, 1 - chance))

@@ -74,11 +74,11 @@ class PlanComparison:
         return [frozenset(node for node, _ in keys), *(own or keys[:1])]
 
     def _absent_switches(self) -> Iterator[Flaw]:
-        """A planned switch is down if its neighbours were found, and no stranger in its place."""
-        beside_strangers = {_node(near) for near, _, _ in self._edges(self._found)}
+        """A planned switch is down if its neighbours were found, and no other in its place."""
+        beside_unplanned = {_node(near) for near, _, _ in self._edges(self._found)}
         for switch, own in grouped(self._edges(self._planned), lambda e: e[1].node).items():
             peers = sorted({near.node for near, _, _ in own})
-            is_renamed = not beside_strangers.isdisjoint(map(short_name, peers))
+            is_renamed = not beside_unplanned.isdisjoint(map(short_name, peers))
             message = (
                 f"the switch {switch} of {own[0][2].file} was not discovered"
                 f"{' under that name' * is_renamed}. It should be cabled to {', '.join(peers)}."

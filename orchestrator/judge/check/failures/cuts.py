@@ -19,7 +19,7 @@ from linkgauge.orchestrator.model.component import NicComponent
 from linkgauge.orchestrator.model.grouping import grouped
 from linkgauge.orchestrator.model.switch_graph import UP
 
-REPEATEDLY = 3
+MIN_LOST_FLOWS = 3
 _LEAST_SHARE = 0.01
 """A full queue drops a trace now and then, so it takes this share of a working part's flows."""
 _FLOWS_INTO_AN_UNSEEN_SWITCH = 6
@@ -122,12 +122,12 @@ class Cuts:
             return True
         has_worked = not self._lost.uncleared((part.number for part in parts), DISCOVERY)
         are_traces = all(flow.row is None for flow in flows)
-        least = _DEAD_ENDS_OF_TRIALS if has_worked and are_traces else REPEATEDLY
+        least = _DEAD_ENDS_OF_TRIALS if has_worked and are_traces else MIN_LOST_FLOWS
         return len(flows) >= least and len({flow.src for flow in flows}) > 1
 
     def _are_many(self, flows: Sequence[LostFlow], part: FabricPart) -> bool:
         """Tell whether there are enough flows, which no outage of one NIC would explain."""
-        if len(flows) < REPEATEDLY or set.intersection(*({f.src, f.dst} for f in flows)):
+        if len(flows) < MIN_LOST_FLOWS or set.intersection(*({f.src, f.dst} for f in flows)):
             return False
         has_failed = any(flow.row is not None for flow in flows)
         return has_failed or len(flows) >= _LEAST_SHARE * self._lost.arrivals[part.number]
@@ -156,11 +156,13 @@ class Cuts:
         for lowers, uppers in blocks_of(graph) if after else ():
             below = [switch for switch in lowers if switch in after]
             flows = [flow for switch in below for flow in after[switch]]
-            orphans = [flow for flow in flows if not lost.uncleared(flow.links, flow.episode)]
-            if len(orphans) < _FLOWS_INTO_AN_UNSEEN_SWITCH or len(below) < max(2, len(lowers) / 2):
+            unexplained = [flow for flow in flows if not lost.uncleared(flow.links, flow.episode)]
+            if len(unexplained) < _FLOWS_INTO_AN_UNSEEN_SWITCH or len(below) < max(
+                2, len(lowers) / 2
+            ):
                 continue
             # Behind a switch that gives no answers, a cut cable looks the same from all others.
-            if len(lowers) > 2 and set.intersection(*({f.first, f.last} for f in orphans)):
+            if len(lowers) > 2 and set.intersection(*({f.first, f.last} for f in unexplained)):
                 continue
             taken = set(flows)
             self.left = [flow for flow in self.left if flow not in taken]

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from linkgauge.orchestrator.fabric.topology import Topology
-from linkgauge.orchestrator.judge.check.failures.cuts import REPEATEDLY, Cut, Cuts
+from linkgauge.orchestrator.judge.check.failures.cuts import MIN_LOST_FLOWS, Cut, Cuts
 from linkgauge.orchestrator.judge.check.failures.dead_leaves import DeadLeaf, dead_leaves
 from linkgauge.orchestrator.judge.check.failures.lost_flows import LostFlow, LostFlows
 from linkgauge.orchestrator.judge.check.failures.wording import named, widened
@@ -18,7 +18,7 @@ from linkgauge.orchestrator.model.hosts import host_list, in_order, nic_list
 from linkgauge.orchestrator.model.units import counted
 from linkgauge.orchestrator.results.query import Results
 
-CAUSE_OUTAGES = ("down", "stalls", "loss", "errors")
+SYMPTOMS_OF_OUTAGES = ("down", "stalls", "loss", "errors")
 
 
 @dataclass
@@ -44,22 +44,24 @@ def check_fabric_down(results: Results, found: Judgement) -> Explained:
         return Explained()
     fabric, silent_keys = lost.fabric, silent_nics(results)
     silent = {nic for nic, key in fabric.keys.items() if key in silent_keys}
-    mute = {flow.dst for flow in lost.flows} - lost.traced - lost.working
-    leaves = list(dead_leaves(lost, silent | unlinked | mute, results.topology))
+    unreached = {flow.dst for flow in lost.flows} - lost.traced - lost.working
+    leaves = list(dead_leaves(lost, silent | unlinked | unreached, results.topology))
     behind = {nic for leaf in leaves for nic in leaf.nics}
     names = {devices.ends[nic].name for nic in behind}
     found.findings = [
         each
         for each in found.findings
-        if not (each.bad_hosts and each.symptom in CAUSE_OUTAGES and _is_among(each, names))
+        if not (each.bad_hosts and each.symptom in SYMPTOMS_OF_OUTAGES and _is_among(each, names))
     ]
-    faulty = components_named(each for each in found.findings if each.symptom in CAUSE_OUTAGES)
+    faulty = components_named(
+        each for each in found.findings if each.symptom in SYMPTOMS_OF_OUTAGES
+    )
     # What these NICs lose says nothing of the switches.
-    apart = behind | (mute - silent - fabric.leaves.keys())
+    apart = behind | (unreached - silent - fabric.leaves.keys())
     apart |= {nic for nic, (host, name) in fabric.keys.items() if {host, f"{host}:{name}"} & faulty}
     meant = [flow for flow in lost.flows if lost.is_meant(flow)]
     flows = [flow for flow in meant if flow.src not in apart and flow.dst not in apart]
-    cuts = Cuts(lost, flows, silent | mute, fabric.named(faulty))
+    cuts = Cuts(lost, flows, silent | unreached, fabric.named(faulty))
     found.findings += (_of_leaf(leaf, fabric) for leaf in leaves)
     found.findings += (
         _of_cut(cut, fabric, results.topology) for cut in _folded(cuts.found, fabric)
@@ -132,7 +134,7 @@ def _of_the_rest(
     failed = {*silent, *(nic for flow in flows if flow.row is not None for nic in flow.nics)}
     flows = [flow for flow in flows if failed.isdisjoint(flow.nics)]
     counts = Counter(flow.nics for flow in flows)
-    if flows := [flow for flow in flows if counts[flow.nics] >= REPEATEDLY]:
+    if flows := [flow for flow in flows if counts[flow.nics] >= MIN_LOST_FLOWS]:
         keys = [fabric.keys[nic] for flow in flows for nic in flow.nics]
         message = (
             f"flows between {nic_list(dict.fromkeys(keys))} repeatedly did not arrive, and no one "

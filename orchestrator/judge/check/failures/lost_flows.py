@@ -79,8 +79,8 @@ class LostFlows:
         if flow.row is not None:
             return names[0] == names[1] or names in self.joined or not self.working >= {*flow.nics}
         ends = ((flow.src, self._traced_from), (flow.dst, self._traced_to))
-        is_walled = any(nic in self.working and nic not in traced for nic, traced in ends)
-        return names in self.joined and not (is_walled and flow.episode == DISCOVERY)
+        is_firewalled = any(nic in self.working and nic not in traced for nic, traced in ends)
+        return names in self.joined and not (is_firewalled and flow.episode == DISCOVERY)
 
     def _dead_ends(self) -> Iterable[LostFlow]:
         fabric, graph, leaves = self.fabric, self.fabric.graph, self.fabric.leaves

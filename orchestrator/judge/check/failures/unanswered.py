@@ -7,7 +7,7 @@ import polars as pl
 
 from linkgauge.orchestrator.judge.check.failures.dead_ends import EPISODE
 from linkgauge.orchestrator.judge.check.failures.down import (
-    CAUSE_OUTAGES,
+    SYMPTOMS_OF_OUTAGES,
     Explained,
     check_fabric_down,
     silent_nics,
@@ -37,10 +37,10 @@ def check_unanswered(results: Results, found: Judgement) -> None:
     """Call this after the checks of counters. A NIC that has lost its link explains its ops too."""
     explained = check_fabric_down(results, found)
     if results.statuses["failed"] or results.statuses["timeout"]:
-        _Tracer(results, found).trace(explained)
+        _UnansweredOps(results, found).check(explained)
 
 
-class _Tracer:
+class _UnansweredOps:
     """Each episode is judged alone, so that what a NIC carried before it died does not clear it."""
 
     def __init__(self, results: Results, found: Judgement) -> None:
@@ -53,12 +53,12 @@ class _Tracer:
         self._explained: set[End] = set()
         self._explained_rows: set[int] = set()
 
-    def trace(self, by_fabric: Explained) -> None:
+    def check(self, by_fabric: Explained) -> None:
         if self._failed.is_empty():
             return
         self._explained_rows |= by_fabric.rows
         self._explain([end for end in self._numbers if end in by_fabric.nics])
-        faults = (each for each in self._found.findings if each.symptom in CAUSE_OUTAGES)
+        faults = (each for each in self._found.findings if each.symptom in SYMPTOMS_OF_OUTAGES)
         named = components_named(faults)
         culprits, shared = self._accuse()
         for component in sorted(culprits, key=lambda each: not isinstance(each, HostComponent)):

@@ -12,7 +12,7 @@ _STATES = {
 }
 
 
-def check_rows(results: Results, found: Judgement) -> None:
+def check_remapped_rows(results: Results, found: Judgement) -> None:
     """These states need no baseline, since they last until somebody acts."""
     if not {"ecc", "all"} & set((results.manifest["plan"]["counters"] or {}).get("groups", ())):
         return

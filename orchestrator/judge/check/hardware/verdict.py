@@ -11,7 +11,7 @@ from linkgauge.orchestrator.judge.check.hardware.congestion import (
 from linkgauge.orchestrator.judge.check.hardware.domains import check_domains
 from linkgauge.orchestrator.judge.check.hardware.expected_nics import check_expected_nics
 from linkgauge.orchestrator.judge.check.hardware.fallbacks import check_fallbacks
-from linkgauge.orchestrator.judge.check.hardware.gpu_memory import check_rows
+from linkgauge.orchestrator.judge.check.hardware.gpu_memory import check_remapped_rows
 from linkgauge.orchestrator.judge.check.hardware.nic_classes import NicClasses
 from linkgauge.orchestrator.judge.check.hardware.nic_descriptions import check_descriptions
 from linkgauge.orchestrator.judge.check.hardware.nic_ratings import check_ratings
@@ -32,7 +32,7 @@ def check_hardware(results: Results, found: Judgement) -> None:
         wanted = ((test.params["expect"] or {}).get("gpus_per_host") or 0 for test in results.tests)
         gpus.check_gpu_counts(results.devices, max(wanted), found)
     check_census(results, found)
-    check_rows(results, found)
+    check_remapped_rows(results, found)
     gpus.check_links(results.device_index, found)
     check_unlinked_gpus(results.device_index, found)
     _check_nics_and_counters(results, found)

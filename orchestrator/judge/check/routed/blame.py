@@ -29,7 +29,13 @@ class Culprit:
     rows: list[int]
 
 
-class Blame:
+class FabricBlame:
+    """This finds a small set of parts that meets every accusation.
+
+    `judge/blame.py` goes by the share of a component's measurements that are bad. That would miss
+    a slow cable, which most flows cross at full speed because they do not fill it.
+    """
+
     def __init__(self, loads: Loads) -> None:
         self._loads, self._links = loads, loads.links
         by_row: dict[int, set[int]] = defaultdict(set)

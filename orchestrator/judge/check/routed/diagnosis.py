@@ -15,7 +15,7 @@ from linkgauge.orchestrator.judge.check.between.diagnosis import (
     FabricEvidence,
 )
 from linkgauge.orchestrator.judge.check.between.rail import rails_of
-from linkgauge.orchestrator.judge.check.routed.blame import Blame, Culprit
+from linkgauge.orchestrator.judge.check.routed.blame import Culprit, FabricBlame
 from linkgauge.orchestrator.judge.check.routed.links import Links, has_routes
 from linkgauge.orchestrator.judge.check.routed.loads import Loads
 from linkgauge.orchestrator.judge.check.routed.lone_flows import LoneFlows
@@ -45,7 +45,7 @@ class FabricDiagnosis:
 
     @cached_property
     def culprits(self) -> list[Culprit]:
-        found = Blame(self.loads).culprits
+        found = FabricBlame(self.loads).culprits
         if self.loads.is_routed:
             return found
         of_sets = [each for each in found if not any(map(self.is_end, each.parts))]
@@ -124,6 +124,8 @@ class FabricDiagnosis:
 
 @dataclass(frozen=True)
 class TestDiagnosis:
+    """One test has a diagnosis for each rail, and for each fabric that those rails cross."""
+
     __test__ = False  # This keeps pytest from collecting the class.
 
     rails: list[Diagnosis]

@@ -51,7 +51,7 @@ class Loads:
         self.link: Numbers = crossings["link"].to_numpy()
         self.flows: Numbers = crossings["flows"].to_numpy()
         """So many flows crossed the link in that step."""
-        self._meeting: Numbers = crossings["meeting"].to_numpy()
+        self._link_and_step: Numbers = crossings["link_and_step"].to_numpy()
         """The crossings of one link in one step have the same number."""
         self.load: Speeds = crossings["load"].to_numpy()
         """They carried this much together, or less if they did not run at the same time."""
@@ -130,7 +130,10 @@ class Loads:
         One delayed flow among many does not, since the link has then carried all that it was given.
         """
         missing = np.where(self.is_slow, self.expected - self.speed, 0)[self.row]
-        is_short = np.bincount(self._meeting, missing)[self._meeting] > self.load * _LEAST_MISSING
+        is_short = (
+            np.bincount(self._link_and_step, missing)[self._link_and_step]
+            > self.load * _LEAST_MISSING
+        )
         is_suspect = self.is_at_best & self.is_below[self.link] & is_short
         return np.asarray(self.is_slow[self.row] & is_suspect)
 
@@ -208,6 +211,6 @@ def _crossings(rows: pl.DataFrame) -> pl.DataFrame:
     )
     proved = pl.when(pl.col("flows") > 1).then(pl.max_horizontal("fastest", "total"))
     totals = totals.select("step", "link", "flows", "load", proved=proved.otherwise("fastest"))
-    totals = totals.with_row_index("meeting")
+    totals = totals.with_row_index("link_and_step")
     crossings = crossings.select("step", "link", "row")
     return crossings.join(totals, on=("step", "link"), maintain_order="left").collect()

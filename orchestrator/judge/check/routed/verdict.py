@@ -48,7 +48,7 @@ def _check_fabric(found: FabricDiagnosis, contested: Collection[NicKey], writer:
         if not culprit.switches and all(map(found.is_end, culprit.parts)):
             if _is_left_to_probes(found, culprit, contested, writer):
                 _add(finding_of(found, culprit, writer), writer)
-        elif found.is_proved(culprit) or _is_plain(found, culprit):
+        elif found.is_proved(culprit) or _is_gross_without_probes(found, culprit):
             _add(finding_of(found, culprit, writer), writer)
         else:
             in_doubt.append(culprit)
@@ -67,13 +67,13 @@ def _is_left_to_probes(
     ends = [found.links.end(part) for part in culprit.parts]
     if not ends[1:]:
         is_open = found.links.nic(culprit.parts[0]) in contested
-        return is_open and (found.is_proved(culprit) or _is_plain(found, culprit))
+        return is_open and (found.is_proved(culprit) or _is_gross_without_probes(found, culprit))
     named = {host for finding in writer.found.findings for host in finding.hosts}
     is_open = not any(end.host in named or end.name in writer.found.tested for end in ends)
     return is_open and found.is_proved(culprit)
 
 
-def _is_plain(found: FabricDiagnosis, culprit: Culprit) -> bool:
+def _is_gross_without_probes(found: FabricDiagnosis, culprit: Culprit) -> bool:
     """With too few probes, it takes a gross deficit in lone flows of several steps."""
     loads = found.loads
     rows = np.array(culprit.rows)[loads.is_alone[culprit.rows]]
