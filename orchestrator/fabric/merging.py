@@ -76,7 +76,7 @@ def contradictions(topology: Topology) -> Iterator[str]:
             cable
             for cable in wiring.cables
             if cable.a.is_host and cable.a.lid and cable.b.guid in topology.forwarding
-            if _output_port(topology.forwarding[cable.b.guid], cable.a.lid) != cable.b.name
+            if _output_port(topology.forwarding[cable.b.guid or ""], cable.a.lid) != cable.b.name
         ]:
             yield (
                 f"The forwarding tables contradict {astray[0].file}: they do not deliver to "

@@ -157,9 +157,8 @@ class Cuts:
             below = [switch for switch in lowers if switch in after]
             flows = [flow for switch in below for flow in after[switch]]
             unexplained = [flow for flow in flows if not lost.uncleared(flow.links, flow.episode)]
-            if len(unexplained) < _FLOWS_INTO_AN_UNSEEN_SWITCH or len(below) < max(
-                2, len(lowers) / 2
-            ):
+            is_from_most = len(below) >= max(2, len(lowers) / 2)
+            if len(unexplained) < _FLOWS_INTO_AN_UNSEEN_SWITCH or not is_from_most:
                 continue
             # Behind a switch that gives no answers, a cut cable looks the same from all others.
             if len(lowers) > 2 and set.intersection(*({f.first, f.last} for f in unexplained)):
