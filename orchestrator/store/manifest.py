@@ -29,7 +29,7 @@ _SLURM = {
 }
 
 # Readers rely on these keys. A list of one shape holds any number of it, `...` is any key,
-# and a key that ends in a question mark may be absent.
+# a key that ends in a question mark may be absent, and `(shape, None)` may also be null.
 _TEST = {
     **dict.fromkeys(("name", "pattern", "sweep"), str),
     "params": dict,
@@ -46,7 +46,7 @@ _SHAPE = {
     "plan": {
         **dict.fromkeys(("name", "text"), str),
         "overrides": [str],
-        "counters": dict | None,
+        "counters": ({"groups?": [str]}, None),
         "run?": {"nics_up": str | None, "min_nic_gbit_per_s": float | int | None},
         "tests": [_TEST],
     },
@@ -63,6 +63,8 @@ _SHAPE = {
 
 def first_flaw(value: Any, shape: Any = _SHAPE, path: str = "") -> str | None:
     """Name the first key of a manifest that is missing, or that holds the wrong kind of value."""
+    if isinstance(shape, tuple):
+        return None if value is None else first_flaw(value, shape[0], path)
     if not isinstance(value, type(shape) if isinstance(shape, dict | list) else shape):
         return f'"{path}" holds the wrong kind of value'
     if isinstance(shape, list):

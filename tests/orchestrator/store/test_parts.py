@@ -178,3 +178,11 @@ def test_a_missing_key_is_named(run):
         InputError, match=r'manifest\.json is damaged: it lacks "plan.tests.1.params"'
     ):
         open_run(run)
+
+
+def test_groups_of_counters_that_are_no_list_are_named(run):
+    manifest = json.loads((run / "manifest.json").read_text())
+    manifest["plan"]["counters"]["groups"] = 1.5
+    (run / "manifest.json").write_text(json.dumps(manifest))
+    with pytest.raises(InputError, match=r'"plan\.counters\.groups" holds the wrong kind'):
+        open_run(run)
