@@ -24,6 +24,7 @@ from linkgauge.orchestrator.patterns.interference.pattern import (
 )
 from linkgauge.orchestrator.patterns.keys import keys_of, model_of
 from linkgauge.orchestrator.patterns.pointer_chase import PointerChase
+from linkgauge.orchestrator.patterns.soak import Soak
 from linkgauge.orchestrator.patterns.sweep import Sweep
 from linkgauge.orchestrator.patterns.transfers import Transfers
 
@@ -48,6 +49,7 @@ PATTERNS: dict[str, type[Pattern]] = {
     "ring": between_nodes.Ring,
     "bisection": between_nodes.Bisection,
     "incast": between_nodes.Incast,
+    "soak": Soak,
     "none": NoTraffic,
 }
 

@@ -31,6 +31,7 @@ BETWEEN_NODES = {
     "collectives": SMALL,
     "contention-cluster": (*SMALL, *STUDY),
     "fabric": SMALL,
+    "soak": (*SMALL, "gemm.m=64", "duration=0.1ms", "memory=gpu", "--gpus=0"),
     "survey": SMALL,
 }
 HOSTS = {"hgx-h100": 2, "gb200": 3, "gh200": 3, "pcie-box": 2, "mi300x": 2}
@@ -68,7 +69,10 @@ def between_nodes(machine, tmp_path_factory):
 
 
 def test_no_built_in_plan_is_left_out():
-    assert {*IN_A_NODE, *BETWEEN_NODES} == {path.stem for path in ROOT.glob("plans/*.yaml")}
+    on_their_own = {"transformer", "decoding", "congestion"}  # They need PyTorch, or more hosts.
+    assert {*IN_A_NODE, *BETWEEN_NODES, *on_their_own} == {
+        path.stem for path in ROOT.glob("plans/*.yaml")
+    }
 
 
 def check_all_is_well(nodes, plan, run):

@@ -6,12 +6,14 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 from linkgauge.workers.protocol.messages import Timing
 from linkgauge.workers.protocol.ops import MAX_ITERATIONS, Schedule
 
 _PR_SET_TIMERSLACK = 29
+_MAX_LATE_SHARE = 0.25
 
 _LATE_S = 2e-5
 """A late op waits this long, which lets the first op's blocks take their SMs."""
@@ -97,8 +99,8 @@ class Recording:
 
     def wants_more(self, queued: int = 0, queued_s: float = 0.0) -> bool:
         """Tell whether to start another iteration, given the timed ones that are still queued."""
-        if self._stopped:
-            return False
+        if self._stopped:  # A background op that never ran would seem to have delivered wrong data.
+            return self.background and not self._seconds and not queued
         if self.background or self.remaining(queued):
             return True
         if len(self._seconds) + queued >= MAX_ITERATIONS:
@@ -122,6 +124,22 @@ class Recording:
         return self._starts_ns[-1] + math.ceil(self._seconds[-1] * 1e9)
 
 
+@dataclass
+class Lateness:
+    """This counts how often the NIC or GPU was done before Python was ready for it."""
+
+    late: int = 0
+    total: int = 0
+
+    def add(self, is_late: bool) -> None:
+        self.late += is_late
+        self.total += 1
+
+    @property
+    def is_host_bound(self) -> bool:
+        return self.late > _MAX_LATE_SHARE * self.total
+
+
 class LockstepBackground(Recording):
     """All ranks must take a turn that one has begun, so each call of `wants_more` counts one."""
 
@@ -135,7 +153,7 @@ class LockstepBackground(Recording):
     def hold(self) -> int:
         with self._changed:
             self._is_held = True
-            return self._turns
+            return max(1, self._turns)
 
     def stop(self, turns: int = 0) -> None:
         with self._changed:

@@ -43,7 +43,7 @@ def check(results: Results) -> Judgement:
     """The last two checks leave out what the findings before them explain."""
     by_test = {test.index: Judgement() for test in results.tests}
     found = _check_speeds(results, by_test)
-    slow_inside = list(found.findings)
+    count_inside = len(found.findings)
     cabling = _check_cabling(results)
     check_limits(results, by_test, cabling)
     check_model_limits(results, by_test)
@@ -53,6 +53,7 @@ def check(results: Results) -> Judgement:
     check_unreached(results, found)
     check_loss(results, found)
     check_in_time(results, found)
+    slow_inside = found.findings[:count_inside]  # They may just have gained their times.
     check_left_out(results.manifest.get("left_out", ()), results.devices, found)
     check_nics_passed_by(results, found)
     check_hardware(results, found)
@@ -136,7 +137,10 @@ def _say_what_is_unknown(results: Results, found: Judgement) -> None:
             found.findings.append(Finding(kind="damaged", message=f"{part}. {REMEDY}"))
     if results.manifest["status"] != "complete":
         why = results.manifest.get("stopped_because", "it is still running, or was killed")
-        message = f"the run is unfinished, so its later steps are not judged: {why.rstrip('.')}."
+        message = (
+            f"the run is unfinished, so this verdict covers only {results.steps_done:,} of its "
+            f"{counted(results.manifest['steps'], 'step')}: {why.rstrip('.')}."
+        )
         found.findings.append(Finding(kind="unfinished", message=message))
 
 

@@ -2,12 +2,11 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
-from pydantic import GetPydanticSchema, PlainSerializer, WrapValidator
 from typing_extensions import Self
 
 from linkgauge.orchestrator.model.cluster import Cluster
@@ -18,7 +17,13 @@ from linkgauge.orchestrator.patterns.base import ClusterMismatch, FollowUp, Patt
 from linkgauge.orchestrator.patterns.fields import between
 from linkgauge.orchestrator.patterns.groups import Payload
 from linkgauge.orchestrator.patterns.interference import controls, tuning
-from linkgauge.orchestrator.patterns.interference.hosts import Hosts, chosen_hosts, steps_on
+from linkgauge.orchestrator.patterns.interference.hosts import Hosts, chosen_hosts
+from linkgauge.orchestrator.patterns.interference.nested import (
+    AS_ITS_KEYS,
+    UNLESS_NESTED,
+    Nested,
+    NestedPattern,
+)
 from linkgauge.orchestrator.patterns.interference.sides import (
     Sides,
     marked,
@@ -40,48 +45,6 @@ _SideInPlan = Literal["workload", "traffic", "gemm"]
 _Sms = Annotated[int, between(1, 10_000)]
 
 
-@dataclass(frozen=True)
-class Nested:
-    """A pattern inside a study inherits each key of timing that it does not set."""
-
-    pattern: Pattern
-    own_keys: frozenset[str]
-
-    def resolved(self, timing: dict[str, Any], cluster: Cluster, auto_size_bytes: int) -> "Nested":
-        own = self.own_keys
-        if own & {"iterations", "duration"}:
-            own |= {"iterations", "duration"}
-        inherited = {key: value for key, value in timing.items() if key not in own}
-        pattern = self.pattern.with_values(**inherited).resolved(cluster, auto_size_bytes)
-        return replace(self, pattern=pattern)
-
-    def steps(self, key: str, cluster: Cluster, hosts: Sequence[str]) -> Iterator[Step]:
-        """Yield the pattern's steps, each with its schedule. `key` is its place in the plan."""
-        try:
-            for step in steps_on(self.pattern, cluster, hosts):
-                if any(isinstance(op, Transfer) and op.tuning.kernel.search for op in step.ops):
-                    cause = "best would differ between conditions. Sweep a list, or set tune."
-                    raise ClusterMismatch.of_key("blocks", cause)
-                if any(op.background for op in step.ops):
-                    raise ClusterMismatch(("pattern",), f"{key}: it has a background of its own.")
-                schedule, timeout_s = self.pattern.schedule, self.pattern.timeout
-                yield replace(
-                    step, schedule=step.schedule or schedule, timeout_s=step.timeout_s or timeout_s
-                )
-        except ClusterMismatch as mismatch:
-            raise ClusterMismatch((key, *mismatch.path), str(mismatch)) from None
-
-
-# The loader has already validated a nested pattern, with that pattern's own model.
-_AS_IT_IS = GetPydanticSchema(lambda _, schema_of: schema_of(Any))
-_UNLESS_NESTED = WrapValidator(
-    lambda value, check: value if type(value) is Nested else check(value)
-)
-_AS_ITS_KEYS = PlainSerializer(
-    lambda value: value.pattern.as_model() if type(value) is Nested else value
-)
-
-
 class NoTraffic(Pattern):
     """Nothing runs. This is the control of a study, in which a slowdown has to be 1."""
 
@@ -91,15 +54,7 @@ class NoTraffic(Pattern):
         yield Step([])
 
 
-class _Turns(Pattern):
-    repeats: Annotated[int, between(1, 1000)] = 5
-    launches: Annotated[int, between(0, 10_000)] = 20
-    priority: _SideInPlan | None = None
-    first: _SideInPlan = "traffic"
-    traffic_sms: _Sms | None = None
-
-
-class Contention(_Turns):
+class Contention(Pattern):
     """Each step of the traffic becomes a study, whose conditions take turns over the repeats."""
 
     traits = Traits(layout="study")
@@ -108,12 +63,18 @@ class Contention(_Turns):
     defaults: ClassVar = {"settle": 0.5}
     can_be_traffic = False
 
-    traffic: Annotated[Nested, _AS_IT_IS, _AS_ITS_KEYS]
+    repeats: Annotated[int, between(1, 1000)] = 5
+    launches: Annotated[int, between(0, 10_000)] = 20
+    priority: _SideInPlan | None = None
+    first: _SideInPlan = "traffic"
+    traffic_sms: _Sms | None = None
     carve_out: _Sms | None = None
     explain: bool | None = None
     tune: fields.SwitchOrAll | None = None
     workload_hosts: Hosts | None = None
     traffic_hosts: Hosts | None = None
+    if TYPE_CHECKING:  # Stored keys keep their order, in which a subclass's workload comes first.
+        traffic: Nested
 
     @property
     @abstractmethod
@@ -171,9 +132,10 @@ class Contention(_Turns):
         of_workload = of_traffic = list(cluster.hosts)
         if self.workload_hosts:
             of_workload = chosen_hosts("workload_hosts", self.workload_hosts, of_workload)
-            of_traffic = sorted(cluster.hosts.keys() - of_workload, key=of_traffic.index)
-            if not of_traffic:
-                cause = "it leaves no host for the traffic. Use more hosts, or leave it out."
+            taken = set(of_workload)
+            of_traffic = [host for host in of_traffic if host not in taken]
+            if len(of_traffic) < 2:
+                cause = "it leaves the traffic fewer than two hosts. Use more, or leave it out."
                 raise ClusterMismatch.of_key("workload_hosts", cause)
         if self.traffic_hosts:
             of_traffic = chosen_hosts("traffic_hosts", self.traffic_hosts, of_traffic)
@@ -235,9 +197,10 @@ class Interference(Contention):
 
     not_settings = "workload"
 
-    workload: Annotated[Computation, _UNLESS_NESTED, _AS_ITS_KEYS] = field(
+    workload: Annotated[Computation, UNLESS_NESTED, AS_ITS_KEYS] = field(
         default_factory=lambda: Computation(gemm=GemmShape())
     )
+    traffic: NestedPattern
 
     @property
     def protected(self) -> Computation | Nested:
@@ -252,16 +215,13 @@ class Interference(Contention):
         return isinstance(workload := self.protected, Computation) and bool(workload.python)
 
 
-class _WithGemm(_Turns):
-    """Stored keys keep their order, and in that `gemm` comes before `traffic`."""
+class GemmInterference(Contention):
+    """A GEMM and some traffic run alone and side by side, to see what each costs the other."""
 
     not_settings = "gemm"
 
     gemm: GemmShape = field(default_factory=GemmShape)
-
-
-class GemmInterference(Contention, _WithGemm):
-    """A GEMM and some traffic run alone and side by side, to see what each costs the other."""
+    traffic: NestedPattern
 
     @property
     def protected(self) -> Computation:
