@@ -1,7 +1,7 @@
 """A check concludes with findings and notes."""
 
-from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import polars as pl
@@ -184,6 +184,30 @@ def about(component: Component) -> dict[str, Any]:
     }
 
 
+def blaming(component: Component) -> dict[str, Any]:
+    """Return the fields of `about`, with the kind and the direction that the component gives."""
+    return {"kind": component.kind, "direction": component.direction, **about(component)}
+
+
+def components_named(findings: Iterable[Finding]) -> set[str]:
+    return {name for finding in findings for name in finding.components}
+
+
+def followed_by(finding: Finding, *sentences: str) -> Finding:
+    """Add sentences to the end of both of a finding's messages."""
+    return replace(
+        finding,
+        message=" ".join([finding.message, *sentences]),
+        readable_message=" ".join([finding.readable_message, *sentences]),
+    )
+
+
+def some_of(names: Sequence[object], most: int = 3) -> str:
+    """List the first few names, and count the others."""
+    more = f" and {len(names) - most:,} more" if names[most:] else ""
+    return ", ".join(map(str, names[:most])) + more
+
+
 def gpu_names(gpus: pl.DataFrame, devices: DeviceIndex) -> list[str]:
     """Name rows of a `DeviceIndex` as components. A host stands for all of its GPUs."""
     others = devices.frame.filter("is_gpu").join(gpus, on="number", how="anti")
@@ -211,6 +235,14 @@ def messages(
         "message": sentence(in_stored_unit),
         "readable_message": sentence(lambda value: metric.format(value, on_network)),
     }
+
+
+def is_most_hosts(affected: int, host_count: int) -> bool:
+    """Tell whether so many of several hosts have a fault that it may lie in what they share.
+
+    A host that is checked alone shares nothing, and can still be blamed.
+    """
+    return host_count > 1 and 2 * affected > host_count
 
 
 def fallback(

@@ -1,4 +1,8 @@
-"""A component's speed is the best that crossed it, since a slow partner only lowers a speed."""
+"""A component's speed is the best that crossed it, since a slow partner only lowers a speed.
+
+These figures are exported as metrics. A history keeps other ones, in `history/speeds.py`, which
+average out noise and leave out what no good partner bears out.
+"""
 
 from collections.abc import Iterator
 from itertools import chain
@@ -6,11 +10,11 @@ from typing import NamedTuple
 
 import polars as pl
 
-from linkgauge.orchestrator.judge.check.comparable import comparable_rows
-from linkgauge.orchestrator.judge.check.evidence import TWO_WAY_OPS, LinkEvidence, has_trait
+from linkgauge.orchestrator.judge.check.comparable import read_comparable_rows
+from linkgauge.orchestrator.judge.check.evidence import TWO_WAY_OPS, has_trait
 from linkgauge.orchestrator.judge.check.routed.diagnosis import diagnose
 from linkgauge.orchestrator.judge.check.routed.links import links_of
-from linkgauge.orchestrator.judge.findings import Judgement
+from linkgauge.orchestrator.judge.findings import Judgement, components_named
 from linkgauge.orchestrator.model.grouping import grouped
 from linkgauge.orchestrator.model.switch_graph import DOWN, UP
 from linkgauge.orchestrator.results.metrics import BANDWIDTH, Metric, metric_of
@@ -32,9 +36,7 @@ class BestSpeed(NamedTuple):
 def best_speeds(results: Results, verdict: Judgement) -> Iterator[BestSpeed]:
     """Yield the speeds of NICs, GPUs, hosts and cables, from the rows that the judge compares."""
     traits = [test.traits for test in results.tests]
-    evidence = LinkEvidence(results.device_index, traits, results.switch_graph)
-    parts = map(evidence.finished, results.parts(evidence.query))
-    inside, between = comparable_rows(parts, traits)
+    inside, between = read_comparable_rows(results)
     # Outside rounds, flows collide by chance, and an end may have only one partner.
     in_rounds = between.filter(has_trait(traits, lambda own: own.in_rounds))
     found = chain(
@@ -50,7 +52,7 @@ def best_speeds(results: Results, verdict: Judgement) -> Iterator[BestSpeed]:
 def _of_ends(rows: pl.DataFrame, results: Results, verdict: Judgement) -> Iterator[BestSpeed]:
     """A healthy end gets no speed from a faulty partner, even if it had no other."""
     ends = results.device_index.ends
-    blamed = {name for finding in verdict.findings for name in finding.components}
+    blamed = components_named(verdict.findings)
     faulty = [n for n, end in enumerate(ends) if end.name in blamed or end.host in blamed]
     gpus = [number for number, end in enumerate(ends) if end.is_gpu]
     gpu_count = pl.sum_horizontal(pl.col("src", "dst").is_in(gpus))

@@ -4,17 +4,28 @@ from collections.abc import Iterable, Sequence
 
 import polars as pl
 
-from linkgauge.orchestrator.judge.check.evidence import has_trait
+from linkgauge.orchestrator.judge.check.evidence import LinkEvidence, has_trait
 from linkgauge.orchestrator.model.traits import Traits
+from linkgauge.orchestrator.results.query import Results
 
 MIN_HOSTS = 3
 """Of only two hosts, either could be the slow one."""
 
-_NEARLY = 0.97
+_NEAR_THE_MEDIAN = 0.97
 _MIN_REPEATS = 3
 _DIP, _LEAST_CHANCE = 0.8, 0.01
 """Where links often dip below this share of their best, one may do so every time by chance."""
 _IS_INSIDE = pl.col("src_host") == pl.col("dst_host")
+
+
+def read_comparable_rows(
+    results: Results, kept: Sequence[pl.Expr] = ()
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Return the `comparable_rows` of a whole run, which also get the columns in `kept`."""
+    traits = [test.traits for test in results.tests]
+    evidence = LinkEvidence(results.device_index, traits, results.switch_graph)
+    parts = results.parts(lambda rows: evidence.query(rows, kept))
+    return comparable_rows(map(evidence.finished, parts), traits)
 
 
 def comparable_rows(
@@ -28,7 +39,7 @@ def comparable_rows(
     rows = pl.concat(_comparable(part, traits, numbers) for part in evidence)
     rows = _one_for_each_link(rows, traits)
     if rows["is_host_bound"].any():  # These rows may clear their NICs, and accuse none.
-        is_short = pl.col("speed") < _NEARLY * pl.col("speed").median().over("group")
+        is_short = pl.col("speed") < _NEAR_THE_MEDIAN * pl.col("speed").median().over("group")
         rows = rows.filter(~(pl.col("is_host_bound") & is_short))
     return rows.filter(_IS_INSIDE), rows.filter(~_IS_INSIDE).drop("load")
 

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from linkgauge.orchestrator.judge.check.between.wording import some_of
 from linkgauge.orchestrator.judge.check.hardware.link_counters import (
     ERROR_LIMIT,
     GPU_ERRORS,
@@ -12,7 +11,14 @@ from linkgauge.orchestrator.judge.check.hardware.link_counters import (
     OUTAGES,
 )
 from linkgauge.orchestrator.judge.check.hardware.nic_classes import NicClasses, nic_terms
-from linkgauge.orchestrator.judge.findings import Finding, Judgement, about
+from linkgauge.orchestrator.judge.findings import (
+    Finding,
+    Judgement,
+    blaming,
+    components_named,
+    is_most_hosts,
+    some_of,
+)
 from linkgauge.orchestrator.judge.history.summary import Summary
 from linkgauge.orchestrator.model.component import GpuComponent
 from linkgauge.orchestrator.model.hosts import host_list, in_order
@@ -55,10 +61,10 @@ def check_new_errors(results: Results, earlier: Sequence[Summary], found: Judgem
     if len(lesser := risen.filter(~is_grave)):
         places = [f"{_words(row)} on {row['host']}:{row['name']}" for row in lesser.to_dicts()]
         found.note(f"counted since the baseline, and too few for a finding: {some_of(places)}.")
-    told = {name for each in found.findings if each.symptom != "slow" for name in each.components}
+    told = components_named(each for each in found.findings if each.symptom != "slow")
     grave = risen.filter(is_grave, ~pl.format("{}:{}", "host", "name").is_in(told))
     flapped = in_order(grave.filter(_METRIC.is_in(OUTAGES))["host"])
-    if flapped[1:] and 2 * len(flapped) > len(results.device_index.hosts):
+    if is_most_hosts(len(flapped), len(results.device_index.hosts)):
         grave = grave.filter(~_METRIC.is_in(OUTAGES))
         found.note(
             f"links of {host_list(flapped)} went down and up since the baseline, as when a switch "
@@ -73,7 +79,6 @@ def check_new_errors(results: Results, earlier: Sequence[Summary], found: Judgem
         )
         found.findings.append(
             Finding(
-                kind=component.kind,
                 symptom="stalls" if row["metric"] in OUTAGES else "errors",
                 message=f"{component} has counted {_words(row)} since {row['when']}.",
                 measured=row["new"],
@@ -81,7 +86,7 @@ def check_new_errors(results: Results, earlier: Sequence[Summary], found: Judgem
                 unit="changes" if row["metric"] in OUTAGES else "errors",
                 start_ns=row["time_ns_then"],
                 end_ns=row["time_ns"],
-                **about(component),
+                **blaming(component),
             )
         )
 

@@ -1,6 +1,6 @@
 """`history` says what has gone wrong over many runs, since when, and what changed then."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import lru_cache
@@ -9,12 +9,20 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from linkgauge.orchestrator.judge.check.between.wording import some_of
 from linkgauge.orchestrator.judge.check.causes import joined
 from linkgauge.orchestrator.judge.check.coverage import blamed_names
-from linkgauge.orchestrator.judge.findings import Coverage, Finding, Judgement, Note
+from linkgauge.orchestrator.judge.findings import (
+    Coverage,
+    Finding,
+    Judgement,
+    Note,
+    components_named,
+    followed_by,
+    some_of,
+)
 from linkgauge.orchestrator.judge.history import setups
-from linkgauge.orchestrator.judge.history.faults import Fault, faults_of, followed_by
+from linkgauge.orchestrator.judge.history.falls import Falls
+from linkgauge.orchestrator.judge.history.faults import Fault, faults_of
 from linkgauge.orchestrator.judge.history.runs import read_runs
 from linkgauge.orchestrator.judge.history.slowdowns import (
     Cause,
@@ -95,7 +103,9 @@ def history_of(runs: Sequence[Summary], found: Judgement) -> History:
     of_speeds = [(dating.of_cause(cause), cause.typical.last) for cause in judged.causes]
     standing = [fault for fault in faults if _stands(fault, dating)]
     of_checks = [(dating.of_fault(fault), fault.seen[-1][0]) for fault in standing]
-    found.findings = folded(*(_of_late(own, runs[-1], found) for own in (of_speeds, of_checks)))
+    found.findings = folded(
+        *(_still_current(own, runs[-1], found) for own in (of_speeds, of_checks))
+    )
     found.notes += [Note(text) for text in runs[-1].facts["doubts"]]
     count_compared(judged, found)
     found.coverage = _coverage(runs, found)
@@ -117,7 +127,7 @@ def _stands(fault: Fault, dating: Dating) -> bool:
     return not setups.has_new_part(dating.changes(finding, run, fault.seen[-1][0]))
 
 
-def _of_late(
+def _still_current(
     findings: Iterable[tuple[Finding, Summary]], newest: Summary, found: Judgement
 ) -> list[Finding]:
     """A fault stands while no run measures it, until its component is taken to be gone."""
@@ -176,9 +186,8 @@ def count_compared(judged: Judged, found: Judgement, run: Summary | None = None)
         # What the last run of this work had, and could not measure, may have fallen unseen.
         is_current = ~np.isnan(tracks.logs[:, -1])
         if not (run or is_current.all()):
-            is_current |= (
-                ~tracks.things["host"].is_in(list(tracks.runs[-1].hosts["host"])).to_numpy()
-            )
+            last_hosts = list(tracks.runs[-1].hosts["host"])
+            is_current |= ~tracks.things["host"].is_in(last_hosts).to_numpy()
         has_past = is_current & ~np.isnan(falls.shortfall)
         has_past[falls.doubted] = False
         things = tracks.things.filter(has_past)
@@ -187,23 +196,23 @@ def count_compared(judged: Judged, found: Judgement, run: Summary | None = None)
             found.tested.update(things.select(pl.format("{}:{}", *end)).to_series().drop_nulls())
 
 
-def _names(judged: Judged, which: str) -> Iterator[str]:
+def _names(judged: Judged, rows_of: Callable[[Falls], list[int]]) -> Iterator[str]:
     for tracks, falls in judged.falls.items():
-        for thing in tracks.things[getattr(falls, which)].to_dicts():
+        for thing in tracks.things[rows_of(falls)].to_dicts():
             component = component_of(thing)
             yield component.name if component else host_list(thing["host"].split(","))
 
 
 def _repaired(judged: Judged, over: Collection[Fault], found: Judgement) -> list[str]:
     names = {name for fault in over for name in fault.last[1].components}
-    names.update(_names(judged, "recovered"))
+    names.update(_names(judged, lambda falls: falls.recovered))
     return in_order(names.difference(*((*f.components, *f.hosts) for f in found.findings)))
 
 
 def note_limits(judged: Judged, found: Judgement) -> None:
     """Say what noise leaves in doubt, and what it hides."""
-    named = {name for finding in found.findings for name in finding.components}
-    if doubted := in_order({*_names(judged, "doubted")} - named):
+    named = components_named(found.findings)
+    if doubted := in_order({*_names(judged, lambda falls: falls.doubted)} - named):
         found.note(
             f"slower of late, as their like have been for a while: {some_of(doubted)}. "
             "More runs will tell."

@@ -11,6 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
+from linkgauge.orchestrator.fabric.traces import joined_groups
 from linkgauge.orchestrator.judge.check.between.capacities import Capacities
 from linkgauge.orchestrator.judge.check.between.rail import RECEIVE, SEND, Numbers, Speeds
 from linkgauge.orchestrator.judge.routes import Mask, Positions
@@ -66,6 +67,8 @@ class FabricEvidence:
 
 
 class Diagnosis:
+    """This says which ends, groups of ends and links of one rail are suspects, and how surely."""
+
     def __init__(self, capacities: Capacities, fabric: FabricEvidence | None = None) -> None:
         self.capacities, self.rail = capacities, capacities.rail
         self.fabric = fabric or FabricEvidence(np.zeros_like(self.rail.is_retest))
@@ -85,13 +88,7 @@ class Diagnosis:
             is_cleared = self.capacities.is_ever_cleared
             groups[is_cleared] = is_cleared.argmax()
             return groups
-        while (differ := groups[src] != groups[dst]).any():
-            src, dst = src[differ], dst[differ]
-            both = groups[src], groups[dst]
-            groups[np.maximum(*both)] = np.minimum(*both)
-            while (groups != (joined := groups[groups])).any():
-                groups = joined
-        return groups
+        return joined_groups(groups, src, dst)
 
     @cached_property
     def is_in_main_group(self) -> Mask:
@@ -135,11 +132,9 @@ class Diagnosis:
 
     @cached_property
     def suspects(self) -> list[Suspect]:
-        return (
-            []
-            if self.capacities.is_too_noisy
-            else [*self._uncleared_ends(), *self._separate_groups()]
-        )
+        if self.capacities.is_too_noisy:
+            return []
+        return [*self._uncleared_ends(), *self._separate_groups()]
 
     def is_proved(self, suspect: Suspect) -> bool:
         return suspect.chance * len(self.rail.ends) <= _CHANCE_ON_A_RAIL

@@ -7,7 +7,7 @@ from statistics import median
 from typing import NamedTuple
 
 from linkgauge.orchestrator.judge.check.between.diagnosis import Diagnosis, Suspect
-from linkgauge.orchestrator.judge.check.between.rail import RECEIVE, SEND
+from linkgauge.orchestrator.judge.check.between.rail import RECEIVE, SEND, NicCounts
 from linkgauge.orchestrator.judge.check.between.wording import (
     RETESTED,
     Shortfall,
@@ -28,13 +28,6 @@ from linkgauge.orchestrator.model.grouping import grouped
 _MOST_TO_EXCLUDE = 0.85
 """If more than this share of a rail's ends are slow, the few fast ones may be the odd ones."""
 _DIRECTIONS: dict[tuple[int, ...], Direction] = {(SEND,): "send", (RECEIVE,): "receive"}
-
-
-class NicCounts(NamedTuple):
-    """Each host has so many NICs, and so many of them took part in the test."""
-
-    present: Counter[str]
-    tested: Counter[str]
 
 
 class _SlowEnd(NamedTuple):
@@ -105,7 +98,7 @@ def _finding(component: Component, slow: Sequence[_SlowEnd], writer: Writer) -> 
         names.append(nic.name)
     doubts = [each.doubt for each in slow]
     details += doubts[0] if all(doubts) else ""
-    finding = writer.blaming(component, Shortfall(rail, middle.speed, middle.share), details)
+    finding = writer.about_one(component, Shortfall(rail, middle.speed, middle.share), details)
     return replace(
         finding, components=(*names,), bad_hosts=() if all(doubts) else finding.bad_hosts
     )

@@ -39,12 +39,11 @@ def slow_boundaries(
     def finding(ends: Collection[int], shortfall: Shortfall, details: str) -> Finding:
         hosts = tuple(in_order(rail.ends[end].host for end in ends))
         others = tuple(in_order({end.host for end in rail.ends} - set(hosts)))
-        return writer.blaming(BoundaryComponent(hosts, others), shortfall, details + where)
+        return writer.about_one(BoundaryComponent(hosts, others), shortfall, details + where)
 
+    least_share = load.unloaded * (1 - diagnosis.capacities.lone_tolerance)
     for group in diagnosis.named:
-        if group.is_group and group.share < load.unloaded * (
-            1 - diagnosis.capacities.lone_tolerance
-        ):
+        if group.is_group and group.share < least_share:
             # An end that is as slow, and has met none of the group, is likely to belong to it.
             likely = [
                 s.ends[0]
@@ -60,9 +59,8 @@ def slow_boundaries(
         seen = _shortfall(diagnosis, load.held_back_rows)
         # If all others may be on one switch, then these are just the second rack.
         has_like = load.ratio or len(rail.ends) - len(load.held_back) > _HOSTS_ON_A_SWITCH
-        if (share := seen.share / load.typical) < (
-            1 - GROSS_DEFICIT if has_like else _BEYOND_2_TO_1
-        ):
+        share = seen.share / load.typical
+        if share < (1 - GROSS_DEFICIT if has_like else _BEYOND_2_TO_1):
             details = " under load; normal when retested, so these links share capacity"
             yield finding(load.held_back, Shortfall(rail, seen.speed, share), details)
 
@@ -78,7 +76,7 @@ def slow_links(diagnosis: Diagnosis, devices: DeviceIndex, writer: Writer) -> It
         details = RETESTED if rail.is_retest[rows].any() else ""
         link = LinkComponent(src, dst, both_ways=len(ways) > 1)
         numbers = rail.rows["src_device", "dst_device"].row(int(rows[0]))
-        finding = writer.blaming(link, _shortfall(diagnosis, rows), details)
+        finding = writer.about_one(link, _shortfall(diagnosis, rows), details)
         yield replace(finding, devices=tuple(devices.ends[number].device for number in numbers))
     if len(by_pair) > _MAX_LINK_FINDINGS:
         writer.note("more links are slow, though less so.")

@@ -6,12 +6,18 @@ from statistics import mode
 
 from linkgauge.orchestrator.judge.check.between.rail import Rail
 from linkgauge.orchestrator.judge.check.evidence import metric_in
-from linkgauge.orchestrator.judge.findings import Finding, Judgement, Note, about, messages
+from linkgauge.orchestrator.judge.findings import (
+    Finding,
+    Judgement,
+    Note,
+    blaming,
+    messages,
+    some_of,
+)
 from linkgauge.orchestrator.model.component import Component, End
 from linkgauge.orchestrator.model.hosts import in_order
 
 RETESTED = "; still slow when retested"
-_NAMES_SHOWN = 3
 
 
 @dataclass(frozen=True)
@@ -52,10 +58,8 @@ class Writer:
 
         self.found.notes.append(Note(**messages(sentence, metric, on_network=True)))
 
-    def blaming(self, component: Component, shortfall: Shortfall, details: str) -> Finding:
-        finding = self._slow(f"{component} is", shortfall, details)
-        own = {"kind": component.kind, "direction": component.direction, **about(component)}
-        return replace(finding, **own)
+    def about_one(self, component: Component, shortfall: Shortfall, details: str) -> Finding:
+        return replace(self._slow(f"{component} is", shortfall, details), **blaming(component))
 
     def about_many(
         self, subject: str, ends: Sequence[End], shortfall: Shortfall, details: str
@@ -91,8 +95,3 @@ def rail_name(*rails: Rail) -> str:
     if all(rail.ends[0].is_nic for rail in rails):
         return "the network of " + ", ".join(mode(end.local_name for end in r.ends) for r in rails)
     return "rail " + ", ".join(str(rail.number) for rail in rails)
-
-
-def some_of(names: Sequence[End | str]) -> str:
-    more = f" and {len(names) - _NAMES_SHOWN:,} more" if names[_NAMES_SHOWN:] else ""
-    return ", ".join(map(str, names[:_NAMES_SHOWN])) + more

@@ -7,18 +7,18 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from linkgauge.orchestrator.fabric.topology import Topology
-from linkgauge.orchestrator.judge.check.failures.cuts import REPEATEDLY, Cut, Cuts
+from linkgauge.orchestrator.judge.check.failures.cuts import MIN_LOST_FLOWS, Cut, Cuts
 from linkgauge.orchestrator.judge.check.failures.dead_leaves import DeadLeaf, dead_leaves
 from linkgauge.orchestrator.judge.check.failures.lost_flows import LostFlow, LostFlows
 from linkgauge.orchestrator.judge.check.failures.wording import named, widened
 from linkgauge.orchestrator.judge.fabric_parts import FabricParts
-from linkgauge.orchestrator.judge.findings import Finding, Judgement
+from linkgauge.orchestrator.judge.findings import Finding, Judgement, components_named
 from linkgauge.orchestrator.model.component import End
 from linkgauge.orchestrator.model.hosts import host_list, in_order, nic_list
 from linkgauge.orchestrator.model.units import counted
 from linkgauge.orchestrator.results.query import Results
 
-CAUSE_OUTAGES = ("down", "stalls", "loss", "errors")
+SYMPTOMS_OF_OUTAGES = ("down", "stalls", "loss", "errors")
 
 
 @dataclass
@@ -44,34 +44,34 @@ def check_fabric_down(results: Results, found: Judgement) -> Explained:
         return Explained()
     fabric, silent_keys = lost.fabric, silent_nics(results)
     silent = {nic for nic, key in fabric.keys.items() if key in silent_keys}
-    mute = {flow.dst for flow in lost.flows} - lost.traced - lost.working
-    leaves = list(dead_leaves(lost, silent | unlinked | mute, results.topology))
+    unreached = {flow.dst for flow in lost.flows} - lost.traced - lost.working
+    leaves = list(dead_leaves(lost, silent | unlinked | unreached, results.topology))
     behind = {nic for leaf in leaves for nic in leaf.nics}
     names = {devices.ends[nic].name for nic in behind}
     found.findings = [
         each
         for each in found.findings
-        if not (each.bad_hosts and each.symptom in CAUSE_OUTAGES and _is_among(each, names))
+        if not (each.bad_hosts and each.symptom in SYMPTOMS_OF_OUTAGES and _is_among(each, names))
     ]
-    faulty = {
-        n for each in found.findings if each.symptom in CAUSE_OUTAGES for n in each.components
-    }
+    faulty = components_named(
+        each for each in found.findings if each.symptom in SYMPTOMS_OF_OUTAGES
+    )
     # What these NICs lose says nothing of the switches.
-    apart = behind | (mute - silent - fabric.leaves.keys())
+    apart = behind | (unreached - silent - fabric.leaves.keys())
     apart |= {nic for nic, (host, name) in fabric.keys.items() if {host, f"{host}:{name}"} & faulty}
     meant = [flow for flow in lost.flows if lost.is_meant(flow)]
     flows = [flow for flow in meant if flow.src not in apart and flow.dst not in apart]
-    cuts = Cuts(lost, flows, silent | mute, fabric.named(faulty))
+    cuts = Cuts(lost, flows, silent | unreached, fabric.named(faulty))
     found.findings += (_of_leaf(leaf, fabric) for leaf in leaves)
     found.findings += (
         _of_cut(cut, fabric, results.topology) for cut in _folded(cuts.found, fabric)
     )
     found.findings += _of_the_rest(cuts.left, silent, fabric)
     if unmeant := [f for f in lost.flows if f.row is not None and not lost.is_meant(f)]:
-        rails = sorted({" to ".join(fabric.keys[n][1] for n in flow[:2]) for flow in unmeant})
+        rails = sorted({" to ".join(fabric.keys[n][1] for n in flow.nics) for flow in unmeant})
         found.note(f"Nothing got from {', from '.join(rails)}, so these rails may have no route.")
     flows = [*(flow for cut in cuts.found for flow in cut.flows), *cuts.excused, *unmeant]
-    behind |= (silent - cuts.dead_nics) & {nic for flow in flows for nic in flow[:2]}
+    behind |= (silent - cuts.dead_nics) & {nic for flow in flows for nic in flow.nics}
     rows = {flow.row for flow in flows if flow.row is not None}
     return Explained(rows, {devices.ends[nic] for nic in behind})
 
@@ -131,11 +131,11 @@ def _of_the_rest(
     flows: Sequence[LostFlow], silent: Collection[int], fabric: FabricParts
 ) -> Iterator[Finding]:
     """Ops that failed have a finding of their own, and so their dead ends need none."""
-    failed = {*silent, *(nic for flow in flows if flow.row is not None for nic in flow[:2])}
-    flows = [flow for flow in flows if failed.isdisjoint(flow[:2])]
-    counts = Counter(flow[:2] for flow in flows)
-    if flows := [flow for flow in flows if counts[flow[:2]] >= REPEATEDLY]:
-        keys = [fabric.keys[nic] for flow in flows for nic in flow[:2]]
+    failed = {*silent, *(nic for flow in flows if flow.row is not None for nic in flow.nics)}
+    flows = [flow for flow in flows if failed.isdisjoint(flow.nics)]
+    counts = Counter(flow.nics for flow in flows)
+    if flows := [flow for flow in flows if counts[flow.nics] >= MIN_LOST_FLOWS]:
+        keys = [fabric.keys[nic] for flow in flows for nic in flow.nics]
         message = (
             f"flows between {nic_list(dict.fromkeys(keys))} repeatedly did not arrive, and no one "
             f"cable or switch explains it. {_counted(flows, fabric)}."

@@ -6,6 +6,7 @@ from typing import Any
 
 import polars as pl
 
+from linkgauge.orchestrator.judge.blame import SHARE_TO_CONVICT
 from linkgauge.orchestrator.judge.check.failures.loss_evidence import (
     RESENT,
     SENT,
@@ -20,7 +21,7 @@ from linkgauge.orchestrator.judge.check.failures.witnesses import (
 )
 from linkgauge.orchestrator.judge.check.failures.wording import named, widened
 from linkgauge.orchestrator.judge.fabric_parts import FabricPart
-from linkgauge.orchestrator.judge.findings import Finding, Judgement, about
+from linkgauge.orchestrator.judge.findings import Finding, Judgement, blaming, some_of
 from linkgauge.orchestrator.judge.routes import Suspect
 from linkgauge.orchestrator.model.component import NicComponent
 from linkgauge.orchestrator.model.units import counted
@@ -108,14 +109,14 @@ class _Loss:
         self,
         parts_of: Callable[..., set[int]],
         may_blame: Callable[[Suspect], bool],
-        **share: float,
+        share: float = SHARE_TO_CONVICT,
     ) -> Iterator[_Culprit]:
         if self._rows["is_bad"].any():
             flows = self._rows.select("first", "last", "route").iter_rows()
             parts = pl.Series([sorted(parts_of(*flow)) for flow in flows], dtype=pl.List(pl.Int32))
             rows = self._rows.with_columns(parts=parts)
             accusation = Accusation(rows, self._devices, True, self._fabric)
-            yield from accusation.culprits(may_blame=may_blame, **share)
+            yield from accusation.culprits(share, may_blame)
             self._rows = accusation.left
 
     def _blame(self, suspects: Sequence[Suspect], rows: pl.DataFrame) -> None:
@@ -123,8 +124,7 @@ class _Loss:
         if isinstance(nic, NicComponent) and not suspects[1:]:
             hosts = [self._devices.ends[used].host for used in self._evidence.rails]
             nic = replace(nic, is_alone=hosts.count(nic.nic.host) == 1)
-            fields = {"kind": nic.kind, "direction": nic.direction, **about(nic)}
-            self._add(str(replace(nic, direction=None)), rows, fields)
+            self._add(str(replace(nic, direction=None)), rows, blaming(nic))
         else:
             subject, place, doubt, fields = named(suspects)
             self._add(subject, rows, fields, place, doubt)
@@ -158,8 +158,7 @@ class _Loss:
             subjects.append((in_words([self._devices.ends[n] for n in sorted(nics)]), rows))
         if len(rows := evidence.links.filter(pl.col("link").is_in(list(links)), RESENT > 0)):
             cables = [self._fabric.graph.cables[n] for n in sorted({*(rows["link"] // 2)})]
-            more = f" and {len(cables) - _CABLES_NAMED:,} more" * (len(cables) > _CABLES_NAMED)
-            subjects.append((", ".join(cables[:_CABLES_NAMED]) + more, rows))
+            subjects.append((some_of(cables, _CABLES_NAMED), rows))
         for subject, rows in subjects:
             self._found.note(
                 f"Flows through {subject} resent {_share(rows):.2%} of their segments at full "

@@ -8,10 +8,11 @@ import polars as pl
 from linkgauge.orchestrator.judge.findings import (
     Finding,
     Judgement,
-    about,
+    blaming,
     fallback,
     gpu_list,
     gpu_names,
+    is_most_hosts,
 )
 from linkgauge.orchestrator.model.component import End, HostComponent, NicComponent
 from linkgauge.orchestrator.model.grouping import grouped
@@ -77,7 +78,7 @@ def _findings(
     firsts = {key: min(end.row for end in own) for key, own in grouped(unfit, place).items()}
     places = sorted(firsts, key=lambda key: (len(key[0]), key))
     hosts, all_hosts = in_order(end.host for end in unfit), {end.host for end in tried}
-    is_shared = len(all_hosts) > 1 and 2 * len(hosts) > len(all_hosts)
+    is_shared = is_most_hosts(len(hosts), len(all_hosts))
     rows = results.take([firsts[key] for key in places], ["test_index", "reason"])
     for (host, nic), row in zip(places, rows, strict=True):
         test, cause = results.tests[row["test_index"]].title, row["reason"].rstrip(".")
@@ -92,7 +93,7 @@ def _findings(
         is_alone = len({end.nic for end in tried if end.host == host} - {""}) == 1
         part = NicComponent(End(host, "", nic), is_alone=is_alone) if nic else HostComponent(host)
         message = f"{test}: {part} {state}, so its links were not measured. {first}"
-        yield Finding(kind=part.kind, symptom="down", message=message, test=test, **about(part))
+        yield Finding(symptom="down", message=message, test=test, **blaming(part))
 
 
 def _check_gpus(
@@ -103,13 +104,10 @@ def _check_gpus(
     gpus = devices.frame.filter(pl.col("device").is_in([end.device for end in tried]), "is_gpu")
     gpus = gpus.with_columns(lacks=pl.col("device").is_in(lacking))
     gpus = gpus.with_columns(has_witness=(~pl.col("lacks")).any().over("model", "local_name"))
-    for (has_witness,), own in (
-        gpus.filter("lacks").partition_by("has_witness", as_dict=True).items()
-    ):
-        names, first = (
-            gpu_names(own, devices),
-            min(e.row for e in unfit if e.device in own["device"]),
-        )
+    by_witness = gpus.filter("lacks").partition_by("has_witness", as_dict=True)
+    for (has_witness,), own in by_witness.items():
+        names = gpu_names(own, devices)
+        first = min(end.row for end in unfit if end.device in own["device"])
         cause = results.take([first], ["reason"])[0]["reason"].rstrip(".")
         start = f"No GPUDirect RDMA was measured on {gpu_list(names)}"
         if has_witness:

@@ -12,7 +12,7 @@ import polars as pl
 
 from linkgauge.orchestrator.judge.blame import SHARE_TO_CONVICT, Blame, Culprit
 from linkgauge.orchestrator.judge.fabric_parts import CABLE, FabricPart, FabricParts
-from linkgauge.orchestrator.judge.findings import about
+from linkgauge.orchestrator.judge.findings import blaming
 from linkgauge.orchestrator.judge.routes import Suspect, routes_through_devices, with_fabric
 from linkgauge.orchestrator.model.component import End, LinkComponent, NicComponent
 from linkgauge.orchestrator.model.grouping import connected_groups, grouped
@@ -52,7 +52,7 @@ class Accusation:
         has_direction: bool,
         fabric: FabricParts | None = None,
     ) -> None:
-        self._rows, self._devices = rows, devices
+        self._rows = rows
         self._routes = routes_through_devices(rows, devices, has_direction)
         if fabric:
             self._routes = with_fabric(self._routes, rows["parts"], fabric)
@@ -70,9 +70,8 @@ class Accusation:
         among = routes.total((rows["is_bad"] & rows["has_witness"]).to_numpy()) >= 2
         for number in np.flatnonzero(routes.total(rows["is_bad"].to_numpy()) >= 2).tolist():
             suspect = routes.components[number]
-            among[number] = (among[number] or isinstance(suspect, FabricPart)) and may_blame(
-                suspect
-            )
+            has_evidence = among[number] or isinstance(suspect, FabricPart)
+            among[number] = has_evidence and may_blame(suspect)
         for culprit in self._blame.components(share, among=among):
             yield narrowest(culprit), rows[culprit.explained]
 
@@ -110,8 +109,7 @@ def shared_faults(
 def about_shared(ends: list[End]) -> dict[str, Any]:
     """Return the fields of a finding on ends of which none can be blamed."""
     if len(ends) == 2:
-        link = LinkComponent(ends[0], ends[1], both_ways=True)
-        return {"kind": link.kind, **about(link)}
+        return blaming(LinkComponent(ends[0], ends[1], both_ways=True))
     return {"kind": "cluster", "hosts": tuple(in_order(end.host for end in ends))}
 
 

@@ -2,13 +2,12 @@
 
 import polars as pl
 
-from linkgauge.orchestrator.judge.check.hardware.nic_classes import NicClasses
+from linkgauge.orchestrator.judge.check.hardware.nic_classes import NicClasses, working_ports
 from linkgauge.orchestrator.judge.check.hardware.pcie_chains import (
-    CHAIN_GT_PER_S,
-    PCIE_EFFICIENCY,
+    CHAIN_LIMITS_PORT,
     check_chains,
 )
-from linkgauge.orchestrator.judge.findings import Finding, Judgement
+from linkgauge.orchestrator.judge.findings import Finding, Judgement, components_named
 from linkgauge.orchestrator.model.hosts import nic_list
 
 _DIFFERENCES = {
@@ -36,14 +35,12 @@ def check_descriptions(nics: NicClasses, devices: pl.DataFrame, found: Judgement
         return
     own = Judgement()
     _check_states(frame, nics, own)
-    # A bond has the speed and the chain of its members, which are judged themselves.
-    is_port = pl.col("part_of").is_not_null() | (pl.len().over("host", "nic") == 1)
-    ports = frame.filter(is_port, _IS_UP, "is_physical")
+    ports = working_ports(frame)
     _check_speeds(ports, nics, own)
     _check_chains(ports, nics, devices, own)
     _note_differences(frame.filter(pl.col("part_of").is_null()), own)
     found.notes += own.notes
-    named = {name for each in found.findings if each.symptom == "down" for name in each.components}
+    named = components_named(each for each in found.findings if each.symptom == "down")
     for finding in own.findings:
         if named.isdisjoint(finding.components):
             named.update(finding.components)
@@ -62,7 +59,7 @@ def _check_states(frame: pl.DataFrame, nics: NicClasses, found: Judgement) -> No
             symptom="down",
             message=f"{nics.subject(nic)} is down. Its like is up in {nic['up']:,} of "
             f"{nic['count']:,} hosts.",
-            **nics.about(nic),
+            **nics.blaming(nic),
         )
         for nic in down.filter(is_fault).sort("part_of").to_dicts()
     )
@@ -92,7 +89,7 @@ def _check_speeds(ports: pl.DataFrame, nics: NicClasses, found: Judgement) -> No
             measured=nic["gbit_per_s"] / 8,
             expected=nic["expected"] / 8,
             unit="GB/s",
-            **nics.about(nic),
+            **nics.blaming(nic),
         )
         for nic in ports.filter(is_slow, _MATTERS).to_dicts()
     )
@@ -111,7 +108,7 @@ def _check_chains(
     cpus = devices.filter(pl.col("uuid").is_null()).group_by("host").agg(cpu=pl.first("model"))
     ports = ports.join(cpus, "host", "left", maintain_order="left").with_columns(
         like=pl.struct("like", "model", "cpu").hash(),
-        matters=_MATTERS & (PCIE_EFFICIENCY * CHAIN_GT_PER_S < _SPEED).fill_null(True),
+        matters=_MATTERS & CHAIN_LIMITS_PORT,
     )
     check_chains(ports, "NIC", lambda nic: nics.component(nic["host"], nic["nic"]), found)
 

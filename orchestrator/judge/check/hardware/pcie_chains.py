@@ -11,6 +11,8 @@ from linkgauge.orchestrator.store.schema import Row
 
 CHAIN_GT_PER_S = pl.col("narrowest_gt_per_s") * pl.col("narrowest_width")
 PCIE_EFFICIENCY = 0.8
+CHAIN_LIMITS_PORT = (pl.col("gbit_per_s") > PCIE_EFFICIENCY * CHAIN_GT_PER_S).fill_null(True)
+"""A NIC's chain carries less than its port, or may do so for all that is known."""
 _HOSTS_FOR_A_DESIGN = 3
 
 
@@ -23,14 +25,13 @@ def check_chains(
     """
     capacity, rated, width = pl.col("capacity"), pl.col("rated"), pl.col("narrowest_width")
     is_common_slot = pl.len().over("like", "pci_address") >= _HOSTS_FOR_A_DESIGN
+    fills_small_slot = (width < pl.col("pcie_width")) & (width >= pl.col("slot_width"))
     cards = cards.filter(width > 0).with_columns(
         capacity=CHAIN_GT_PER_S,
         rated=pl.col("pcie_gt_per_s") * pl.col("pcie_width"),
         slot=pl.when(is_common_slot).then("pci_address"),
         # Runs of format 1 do not have the slot's own maximum.
-        is_small_slot=((width < pl.col("pcie_width")) & (width >= pl.col("slot_width"))).fill_null(
-            False
-        ),
+        is_small_slot=fills_small_slot.fill_null(False),
     )
     # A board may give its cards an older generation by design. Lost lanes are a fault, unless many
     # hosts all have the same.

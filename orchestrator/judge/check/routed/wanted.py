@@ -7,6 +7,7 @@ from itertools import chain
 import numpy as np
 
 from linkgauge.orchestrator.judge.check.routed.diagnosis import FabricDiagnosis
+from linkgauge.orchestrator.judge.check.routed.links import both_ways
 from linkgauge.orchestrator.judge.check.routed.loads import Loads
 from linkgauge.orchestrator.judge.check.routed.lone_flows import LoneFlows
 from linkgauge.orchestrator.model.networks import NicKey
@@ -14,7 +15,7 @@ from linkgauge.orchestrator.model.networks import NicKey
 GIVEN_UP = 32
 """A link counts as tried so often if no flow can show more of it."""
 
-_TRIES_OF_A_SUSPECT, _TRIES_TO_PART, _TRIES_TO_CLEAR, _TRIES_TO_FILL = 12, 3, 2, 4
+_TRIES_OF_A_SUSPECT, _TRIES_TO_TELL_APART, _TRIES_TO_CLEAR, _TRIES_TO_FILL = 12, 3, 2, 4
 _FEW_LINKS, _SMALL_SHARE = 64, 0.25
 """Except in a cover, links that no flow has crossed are probed only if they are so few."""
 _TOLERANCES_ABOVE_THE_BEST = 3
@@ -33,7 +34,7 @@ def wanted(found: FabricDiagnosis, contested: Collection[NicKey], tries: Counter
     nics = {found.links.part_of_nic[nic] for nic in contested if loads.is_routed}
     nics &= loads.leaf_of.keys()
     yield from _suspects(found, nics, tries)
-    taken = {2 * part + way for each in found.culprits for part in each.parts for way in (0, 1)}
+    taken = {link for culprit in found.culprits for link in both_ways(culprit.parts)}
     has_loads = loads.is_routed and loads.rows["is_load"].any()
     for link, offer in chain(
         _uncleared(loads, nics, tries, has_loads), _never_full(loads, tries) if has_loads else ()
@@ -55,13 +56,13 @@ def _suspects(found: FabricDiagnosis, nics: set[int], tries: Counter[int]) -> Of
     loads = found.loads
     for culprit in found.culprits:
         is_one = len(culprit.switches or culprit.parts) == 1
-        limit = (
-            (1 if is_one else _TRIES_TO_PART) if found.is_proved(culprit) else _TRIES_OF_A_SUSPECT
-        )
+        limit = _TRIES_OF_A_SUSPECT
+        if found.is_proved(culprit):
+            limit = 1 if is_one else _TRIES_TO_TELL_APART
         parts = [
             p for p in culprit.parts if not found.is_end(p) or (p in nics and not culprit.switches)
         ]
-        for link in (2 * part + way for part in parts for way in (0, 1)):
+        for link in both_ways(parts):
             if loads.is_accused[link] and tries[link] < limit:
                 more = loads.best[link] * (1 + _TOLERANCES_ABOVE_THE_BEST * loads.tolerance)
                 yield link, min(loads.level[link], max(more, loads.needed[link]))
@@ -73,7 +74,7 @@ def _uncleared(loads: Loads, nics: set[int], tries: Counter[int], is_cover: bool
     is_crossed = loads.best[uncleared] > 0
     if not is_cover and (~is_crossed).sum() > max(_FEW_LINKS, _SMALL_SHARE * cables.size):
         uncleared = uncleared[is_crossed]
-    for link in (*uncleared.tolist(), *(2 * part + way for part in sorted(nics) for way in (0, 1))):
+    for link in (*uncleared.tolist(), *both_ways(sorted(nics))):
         if not loads.is_cleared[link] and tries[link] < _TRIES_TO_CLEAR:
             yield link, loads.needed[link]
 
@@ -95,7 +96,8 @@ def _never_full(loads: Loads, tries: Counter[int]) -> Offers:
                     and len(rising) < _CABLES_FOR_A_LEVEL
                 ):
                     yield link, 2 * loads.best[link]
-                    rising.update([link >> 1] * (tries[link] < GIVEN_UP))
+                    if tries[link] < GIVEN_UP:
+                        rising.add(link >> 1)
         if not rising:
             below = own[loads.is_below[own] & loads.is_cleared[own]].tolist()
             yield from ((n, loads.level[n]) for n in below if tries[n] < _TRIES_TO_FILL)
