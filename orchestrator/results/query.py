@@ -207,8 +207,7 @@ class Results:
     @property
     def counter_groups(self) -> list[str]:
         """The plan asked for these groups of counters."""
-        groups = (self.manifest["plan"]["counters"] or {}).get("groups")
-        return list(map(str, groups)) if isinstance(groups, list | tuple) else []
+        return list((self.manifest["plan"]["counters"] or {}).get("groups", []))
 
     @property
     def steps_done(self) -> int:

@@ -18,13 +18,14 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import get_args
 
 import polars as pl
 
 from linkgauge.orchestrator.judge.networks import with_domains
 from linkgauge.orchestrator.judge.noise import SPREAD
-from linkgauge.orchestrator.model.conditions import CONTROLS, FOR_CABLES, TUNING
-from linkgauge.orchestrator.results.metrics import VALUE
+from linkgauge.orchestrator.model.conditions import CONTROLS, FOR_CABLES, TUNING, Condition
+from linkgauge.orchestrator.results.metrics import OP_TYPE, VALUE
 from linkgauge.orchestrator.results.query import IS_RETEST, DeviceIndex, RecordedTest, Results
 from linkgauge.orchestrator.store.schema import Row
 
@@ -185,11 +186,11 @@ def _identities(rows: pl.LazyFrame, places: Places) -> pl.LazyFrame:
         job=key_of("work", "executor", *several_ends),
         means=key_of("path", "interface", "threads", pl.when(~pl.col("searches")).then("blocks")),
         context=key_of("settings", condition),
-        condition=condition.cast(pl.Categorical),
+        condition=condition.cast(pl.Enum(get_args(Condition))),
         has_background=pl.col("study_id").is_not_null() & (condition == "concurrent"),
         is_first_alone=(condition == "alone") & (pl.col("repeat").fill_null(0) == 0),
         status=pl.when(has_fault).then("skip_code").otherwise("status").cast(STATUS),
-        op=pl.col("op").cast(pl.Categorical),
+        op=pl.col("op").cast(OP_TYPE),
         spread=SPREAD.cast(pl.Float32),
     ).with_columns(
         planned=key_of("link", "job"),

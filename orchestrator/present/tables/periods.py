@@ -8,7 +8,7 @@ from linkgauge.orchestrator.model.units import counted
 from linkgauge.orchestrator.present.blocks import Block, Text, filled_table
 from linkgauge.orchestrator.present.faults import Faults
 from linkgauge.orchestrator.present.tables import cells
-from linkgauge.orchestrator.results.metrics import SPEED, metric_of
+from linkgauge.orchestrator.results.metrics import OP_TYPE, SPEED, metric_of
 from linkgauge.orchestrator.results.query import RecordedTest, Results, of_tests
 from linkgauge.orchestrator.results.spreads import IS_MEASURED, figures_of
 
@@ -18,7 +18,7 @@ _MAX_PERIODS = 12
 def by_period(results: Results, test: RecordedTest, faults: Faults) -> Iterator[Block]:
     """Yield a table for each kind of op. Times count from the run's first op, as in findings."""
     origin_ns = results.select(pl.min("start_ns"))["start_ns"].min()
-    columns = ("row", "step_index", "start_ns", "end_ns", pl.col("op").cast(pl.Categorical), SPEED)
+    columns = ("row", "step_index", "start_ns", "end_ns", pl.col("op").cast(OP_TYPE), SPEED)
     rows = results.select(*columns, where=IS_MEASURED & of_tests([test]))
     place, speed = pl.col("step_index").rank("dense") - 1, pl.col("speed")
     rows = rows.with_columns(period=place * _MAX_PERIODS // (place.max() + 1))
