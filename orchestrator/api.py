@@ -28,7 +28,7 @@ from linkgauge.orchestrator.judge.findings import Finding as Finding
 from linkgauge.orchestrator.judge.findings import Judgement
 from linkgauge.orchestrator.judge.history import verdict as over_time
 from linkgauge.orchestrator.model.errors import OPTION_NAMES, InputError, PlanError, Stopped
-from linkgauge.orchestrator.model.interrupts import STOP_SIGNALS, handler_that_sets
+from linkgauge.orchestrator.model.interrupts import STOP_SIGNALS, Interrupt, handler_that_sets
 from linkgauge.orchestrator.model.units import counted
 from linkgauge.orchestrator.plan import objects
 from linkgauge.orchestrator.plan.loader import load_plan, parse_plan
@@ -239,6 +239,10 @@ def run(
             options = loop.Options(
                 directory, rank_count, chosen, resume, topology=_read_topology(topology)
             )
+            if seconds := loaded.run.deadline:  # The process is the caller's, so it is never ended.
+                timer = threading.Timer(seconds, interrupt.set_for_deadline, [seconds])
+                stack.callback(timer.cancel)
+                timer.start()
             with closing(ProgressView(_console(progress))) as view:
                 loop.run(loaded, dispatcher, options, view, interrupt)
         except PlanError as error:
@@ -247,7 +251,7 @@ def run(
             message = str(stop)
             if (directory / MANIFEST).exists():
                 message += f"; the finished steps are in {directory}"
-            raise (KeyboardInterrupt if interrupt.is_set() else Stopped)(message) from None
+            raise (KeyboardInterrupt if interrupt.is_from_signal else Stopped)(message) from None
     return Run(directory)
 
 
@@ -278,12 +282,12 @@ def _console(progress: bool) -> Console:
 
 
 @contextmanager
-def _interruptible() -> Iterator[threading.Event]:
+def _interruptible() -> Iterator[Interrupt]:
     """Hold Ctrl-C back until the driver has stopped, so that it never cuts a write short.
 
     Afterwards every handler is as it was, including those that an MPI rank or Ray sets.
     """
-    interrupt = threading.Event()
+    interrupt = Interrupt()
     if threading.current_thread() is not threading.main_thread():
         yield interrupt
         return
@@ -297,5 +301,5 @@ def _interruptible() -> Iterator[threading.Event]:
         for number, handler in before.items():
             if handler is not None and signal.getsignal(number) is not handler:
                 signal.signal(number, handler)
-    if interrupt.is_set():  # too late to stop the run, but the caller's loop must still end
+    if interrupt.is_from_signal:  # It came too late to stop the run, but the caller must stop.
         raise KeyboardInterrupt

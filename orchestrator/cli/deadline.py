@@ -14,8 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from linkgauge.orchestrator.model.errors import Stopped
-from linkgauge.orchestrator.model.interrupts import Interrupt
-from linkgauge.orchestrator.model.units import format_seconds
+from linkgauge.orchestrator.model.interrupts import Interrupt, missed_deadline
 
 _TO_STOP_S, _TO_EXIT_S, _TO_DIE_S = 4.0, 0.5, 0.1
 """The three steps come so long before the deadline, the first at most a quarter of it."""
@@ -31,7 +30,6 @@ class Deadline:
     def start(self, seconds: float, last_words: Callable[[Stopped], None]) -> None:
         """Count from the start of the process, since Python and its libraries take time to load."""
         end_s = time.monotonic() - _age_s() + seconds
-        cause = f"it could not finish within its deadline of {format_seconds(seconds)}"
 
         def has_closed_by(margin_s: float) -> bool:
             return self._closed.wait(max(0, end_s - margin_s - time.monotonic()))
@@ -39,14 +37,12 @@ class Deadline:
         def watch() -> None:
             if has_closed_by(max(_TO_EXIT_S, min(_TO_STOP_S, seconds / 4))):
                 return
-            if not self._interrupt.is_set():
-                self._interrupt.cause = cause
-                self._interrupt.set()
+            self._interrupt.set_for_deadline(seconds)
             if has_closed_by(_TO_EXIT_S):
                 return
             try:
                 if self.exit_code is None:
-                    last_words(Stopped(cause))
+                    last_words(Stopped(missed_deadline(seconds)))
             finally:
                 os._exit(Stopped.exit_code if self.exit_code is None else self.exit_code)
 

@@ -5,6 +5,8 @@ import threading
 import time
 from collections.abc import Callable
 
+from linkgauge.orchestrator.model.units import format_seconds
+
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 INTERRUPTED = "interrupted"
 """The manifest has this as `stopped_because` after a signal."""
@@ -13,9 +15,22 @@ _SECOND_CTRL_C_AFTER_S = 5.0
 
 
 class Interrupt(threading.Event):
-    """Whoever sets this event for another cause than a signal says so first."""
+    """This event asks a run to stop, because of a signal or of the plan's deadline."""
 
     cause = INTERRUPTED
+
+    def set_for_deadline(self, seconds: float) -> None:
+        if not self.is_set():
+            self.cause = missed_deadline(seconds)
+            self.set()
+
+    @property
+    def is_from_signal(self) -> bool:
+        return self.is_set() and self.cause == INTERRUPTED
+
+
+def missed_deadline(seconds: float) -> str:
+    return f"it could not finish within its deadline of {format_seconds(seconds)}"
 
 
 def cause_of(interrupt: threading.Event) -> str:
@@ -24,11 +39,11 @@ def cause_of(interrupt: threading.Event) -> str:
 
 def handler_that_sets(interrupt: threading.Event) -> Callable[[int, object], None]:
     """Return a handler that sets the event. A second Ctrl-C, five seconds later, raises."""
-    first_s = 0.0
+    first_s: float | None = None
 
     def on_signal(number: int, _: object) -> None:
         nonlocal first_s
-        if not interrupt.is_set():
+        if first_s is None:
             first_s = time.monotonic()
             interrupt.set()
         elif number == signal.SIGINT and time.monotonic() - first_s > _SECOND_CTRL_C_AFTER_S:

@@ -106,6 +106,12 @@ def test_an_interrupt_keeps_the_finished_steps_and_the_command_line_resumes(
     assert "<html" in Path("run/report.html").read_text()
 
 
+def test_a_deadline_stops_the_run_and_not_the_program():
+    plan = plan_of(COPY | {"size": "1MiB", "duration": "10min", "verify": "each"})
+    with pytest.raises(linkgauge.Stopped, match="could not finish within its deadline of 1"):
+        linkgauge.run(plan, output="run", settings={"run.deadline": "1s"}, **ALONE)
+
+
 def holding_itself():
     plan = {}
     plan["tests"] = [plan]
