@@ -23,7 +23,7 @@ class _TakesNegativeNumbers(click.Command):
         return super().parse_args(ctx, [re.sub(r"^(?=-[\d>])", " ", word) for word in args])
 
 
-@click.command()
+@click.command(epilog=options.BUILT_IN_PLANS)
 @options.plan
 @options.gpus
 @options.settings
@@ -37,13 +37,13 @@ class _TakesNegativeNumbers(click.Command):
     help="Where ranks run. auto is mpi under mpiexec or srun, and otherwise local.",
 )
 @click.option("--resume", is_flag=True, help="Run only the steps that the run in DIR lacks.")
-@click.option("--dead", multiple=True, metavar="HOSTS", help="Record these hosts as dead.")
+@click.option("--dead", multiple=True, metavar="HOSTS", help="Count these absent hosts as bad.")
 @options.topology
 @options.baseline
 @options.matrices
 @options.counters
 def run(dispatch: str, **given: Any) -> None:
-    """Run PLAN: a YAML file, a TransferBench .cfg, or a built-in plan such as quick."""
+    """Run PLAN: a YAML file, a TransferBench .cfg or a built-in plan."""
     from linkgauge.orchestrator.cli.deadline import Deadline
     from linkgauge.orchestrator.dispatch import dispatching
 
@@ -61,7 +61,7 @@ def run(dispatch: str, **given: Any) -> None:
     sys.exit(code)
 
 
-@click.command()
+@click.command(epilog=options.BUILT_IN_PLANS)
 @options.plan
 @options.gpus
 @options.settings
@@ -77,7 +77,7 @@ def run(dispatch: str, **given: Any) -> None:
 @click.option("--steps", is_flag=True, help="List every step with its ops.")
 @options.as_json
 def plan(**given: Any) -> None:
-    """Show what PLAN would do, on this machine or on a described cluster."""
+    """Show what PLAN would do, here or on a described cluster."""
     from linkgauge.orchestrator.cli import dry_run
 
     sys.exit(dry_run.plan(**given))
@@ -145,7 +145,7 @@ def submit(**given: Any) -> None:
     help="auto joins the ranks of mpiexec or srun. With local, each runs alone.",
 )
 def tb(arguments: tuple[str, ...], dispatch: str, **given: Any) -> None:
-    """Take TransferBench's arguments and variables, and print in its layout.
+    """Act as TransferBench, with its arguments, variables and output.
 
     With no argument, list the presets, the variables and this machine's devices.
     """
@@ -190,7 +190,7 @@ def schema() -> None:
 
 @click.command()
 def patterns() -> None:
-    """List the patterns that a plan can use, with those of other packages."""
+    """List the patterns that a plan can use. Other packages can add some."""
     from linkgauge.orchestrator.patterns import registry
     from linkgauge.orchestrator.present.blocks import Table, warning
     from linkgauge.orchestrator.present.terminal import console, print_blocks
@@ -222,7 +222,7 @@ def _parse_name(_: click.Context, __: click.Parameter, text: str | None) -> str 
 def sample(
     words: tuple[str, ...], output: Path | None, rate: str | None, groups: tuple[str, ...]
 ) -> None:
-    """Record this host's counters while COMMAND runs, and exit as it does."""
+    """Record this host's counters while COMMAND runs. Exits as COMMAND does."""
     from linkgauge.orchestrator.driver.sample.command import HeldSignals
 
     signals = HeldSignals()  # The next import starts threads, which must inherit the held signals.
@@ -244,7 +244,10 @@ def sample(
 def import_file(
     file: Path, output: Path, host: str | None, device: str | None, decimal: str | None
 ) -> None:
-    """Add an export of Nsight Compute, VTune or Ascend msprof to a run's counters."""
+    """Add a profiler's export to a run's counters.
+
+    It may be from Nsight Compute, VTune or Ascend msprof.
+    """
     from linkgauge.orchestrator.cli import counter_commands
 
     mark = {"point": ".", "comma": ",", None: None}[decimal]

@@ -19,10 +19,12 @@ Gpus = tuple[int, ...] | None
 F = TypeVar("F", bound=Callable[..., Any])
 
 
+BUILT_IN_PLANS = f"The built-in plans are: {', '.join(plans.built_in_plans())}."
+
+
 def complete_plan(_: click.Context, __: click.Parameter, start: str) -> list[CompletionItem]:
     """Bash takes either words or its own list of files, so files that vie with a name are words."""
-    built_in = (path.stem for path in Path(plans.__file__).parent.glob("*.yaml"))
-    if not (names := sorted(name for name in built_in if name.startswith(start))):
+    if not (names := [name for name in plans.built_in_plans() if name.startswith(start)]):
         return [CompletionItem(start, type="file")]
     files = (
         path.name + "/" * path.is_dir()

@@ -87,9 +87,9 @@ def compare(old: Path, new: Path, tolerance: float, across_hosts: bool, json: bo
 @options.runs_argument
 @options.as_json
 def history(directories: tuple[Path, ...], json: bool) -> None:
-    """Name what got slower or keeps failing over many runs, and since when. Exits 1 if any.
+    """Name what got slower or keeps failing, and since when.
 
-    Each DIR is a run, or a folder of runs.
+    Each DIR is a run, or a folder of runs. Exits 1 on a finding.
     """
     from linkgauge.orchestrator.judge.history.verdict import history
     from linkgauge.orchestrator.present.history import as_json, history_blocks
@@ -134,7 +134,7 @@ def report(directories: tuple[Path, ...], output: Path | None, topology: tuple[s
 @options.run_argument()
 @options.file_option("trace.pftrace")
 def trace(directory: Path, output: Path | None) -> None:
-    """Write the steps, ops and counters of the run in DIR as a Perfetto trace."""
+    """Write the run in DIR as a Perfetto trace. It has the steps, ops and counters."""
     from linkgauge.orchestrator.present.terminal import console, say
     from linkgauge.orchestrator.present.trace import write_trace
 

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from importlib.resources import files
 from itertools import chain, groupby
 from pathlib import Path
 
@@ -19,25 +18,17 @@ from linkgauge.orchestrator.plan.document import Node
 from linkgauge.orchestrator.plan.limits import MAX_FILE_BYTES, Mistakes
 from linkgauge.orchestrator.plan.model import Counters, Plan, RunKeys, Test
 from linkgauge.orchestrator.plan.sweep import SweepCounter
+from linkgauge.plans import FOLDER, built_in_plans, built_in_text
 
 _PLAN_KEYS = ("name", "defaults", "counters", "run", "tests", "folder")
 _YAML_SUFFIXES = (".yaml", ".yml", ".json")
-
-
-def built_in_plans() -> list[str]:
-    names = (item.name for item in files("linkgauge.plans").iterdir())
-    return sorted(name.removesuffix(".yaml") for name in names if name.endswith(".yaml"))
-
-
-def built_in_text(name: str) -> str:
-    return files("linkgauge.plans").joinpath(f"{name}.yaml").read_text("utf-8")
 
 
 def load_plan(source: str, settings: Sequence[str] = ()) -> Plan:
     """Read a file, or else the built-in plan of that name."""
     folder = (path := Path(source)).parent
     if source in built_in_plans() and not path.is_file():
-        text, folder = built_in_text(source), Path(str(files("linkgauge.plans")))
+        text, folder = built_in_text(source), FOLDER
     else:
         missing = f"no such file or built-in plan. {suggest(source, built_in_plans())}"
         text = read_text(source, MAX_FILE_BYTES, if_missing=missing)

@@ -8,9 +8,10 @@ from linkgauge.orchestrator.model import roster
 from linkgauge.orchestrator.patterns.base import Expect
 from linkgauge.orchestrator.patterns.keys import keys_of
 from linkgauge.orchestrator.patterns.registry import PATTERNS
-from linkgauge.orchestrator.plan.loader import built_in_plans, parse_plan
+from linkgauge.orchestrator.plan.loader import parse_plan
 from linkgauge.orchestrator.planner.outline import outline
 from linkgauge.orchestrator.store.schema import FLAGS, SCHEMAS
+from linkgauge.plans import built_in_plans
 from tests.support import metric_table
 from tests.support.commands import PAGES, ROOT
 

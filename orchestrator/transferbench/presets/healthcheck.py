@@ -20,10 +20,11 @@ from linkgauge.orchestrator.model.link_limits import (
     peer_capacities,
 )
 from linkgauge.orchestrator.model.units import format_size, parse_number
-from linkgauge.orchestrator.plan.loader import built_in_text, parse_plan
+from linkgauge.orchestrator.plan.loader import parse_plan
 from linkgauge.orchestrator.transferbench.measured import ScriptTest, total
 from linkgauge.orchestrator.transferbench.script import Context, Script
 from linkgauge.orchestrator.transferbench.tables import figure
+from linkgauge.plans import built_in_text
 
 _KEYS = {"LIMIT_UDIR": ONE_WAY, "LIMIT_BDIR": BOTH_WAYS, "LIMIT_A2A": PEER}
 _READ, _WRITE = "P{0}->G{0}->N", "N->G{0}->P{0}"

@@ -9,7 +9,7 @@ import pytest
 from click.testing import CliRunner
 
 from linkgauge.orchestrator.cli import main
-from linkgauge.orchestrator.plan.loader import built_in_plans
+from linkgauge.plans import built_in_plans
 
 
 @pytest.fixture(autouse=True)

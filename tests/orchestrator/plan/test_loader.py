@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 
 from linkgauge.orchestrator.model import roster
 from linkgauge.orchestrator.model.errors import InputError, PlanError
-from linkgauge.orchestrator.plan.loader import built_in_plans, load_plan, parse_plan
+from linkgauge.orchestrator.plan.loader import load_plan, parse_plan
 from linkgauge.orchestrator.planner.outline import outline
+from linkgauge.plans import built_in_plans
 from tests.support.clusters import stored_params
 from tests.support.commands import MIB
 
