@@ -30,7 +30,7 @@ def test_the_traceback_is_there_on_request(broken_reader, monkeypatch):
     ("limit", "words"),
     [
         ("--nofile=6", "open files"),
-        ("--nofile=12", "open files"),
+        ("--nofile=9", "open files"),
         ("--fsize=2000", "large"),
         ("--as=900000000", "memory (ulimit -v) is 878906. raise it"),
         ("--nproc=24", "threads (ulimit -u) is 24. raise it"),
