@@ -391,7 +391,7 @@ static struct Shared* listener(const struct Shared* own) {
 static int64_t occupy(struct Device* device, int is_receiving, int64_t from_ns, uint64_t bytes) {
     int64_t *until = &device->busy_until_ns[is_receiving], was, end;
     if (!device->bytes_per_ns) return 0;
-    do was = *until, end = (was > from_ns ? was : from_ns) + bytes / device->bytes_per_ns;
+    do was = *until, end = (was > from_ns ? was : from_ns) + (int64_t)(bytes / device->bytes_per_ns + 0.5);
     while (!__sync_bool_compare_and_swap(until, was, end));
     return end;
 }
