@@ -167,10 +167,10 @@ class Chromium:
         )
 
     def wait_for(self, method, **params):
-        while (event := self._read()).get("method") != method or not (
-            params.items() <= event["params"].items()
-        ):
-            pass
+        """The event may have come already, before the reply to the call that caused it."""
+        while not (found := [told for told in self.told(method) if params.items() <= told.items()]):
+            self._read()
+        return found[0]
 
     def told(self, method):
         return [event["params"] for event in self.events if event.get("method") == method]
@@ -195,12 +195,14 @@ def test_the_page_opens_offline_without_errors_and_saves_its_figures(survey, tmp
         for domain in ("Page", "Network", "Runtime", "Log"):
             browser.call(f"{domain}.enable")
         browser.call("Page.setDownloadBehavior", behavior="allow", downloadPath=str(tmp_path))
+        browser.events.clear()  # The empty page has loaded too.
         browser.call("Page.navigate", url=survey.path.as_uri())
         browser.wait_for("Page.loadEventFired")
         width = browser.evaluate("document.querySelector('svg').getBoundingClientRect().width")
         for kind in ("svg", "png"):
             browser.evaluate(f"document.querySelector('[data-format={kind}]').click()")
-            browser.wait_for("Page.downloadProgress", state="completed")
+            began = browser.wait_for("Page.downloadWillBegin", suggestedFilename=f"survey.{kind}")
+            browser.wait_for("Page.downloadProgress", guid=began["guid"], state="completed")
     assert width > 400
     for trouble in ("Log.entryAdded", "Runtime.exceptionThrown", "Runtime.consoleAPICalled"):
         assert browser.told(trouble) == []
