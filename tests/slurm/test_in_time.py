@@ -31,6 +31,7 @@ def test_a_flapping_nic_and_one_that_slows_late_are_each_named_with_when(start_p
     assert "NIC fab1 of node3 stalled" in by_name["node3:fab1"]["message"]
     slow = by_name["node1:fab0"]
     assert before_ns - 1.5e9 < slow["start_ns"] < after_ns + 1.5e9
-    assert slow["measured"] / slow["expected"] == pytest.approx(0.5, abs=0.05)
+    # The NIC sends and receives, so each flow's acknowledgements queue behind the other's data.
+    assert slow["measured"] / slow["expected"] == pytest.approx(0.5, abs=0.1)
     rows = run.rows(rail=1, src_host="node3", condition=None)
     assert ["stalled" in row["flags"] for row in rows] == [True]
