@@ -23,6 +23,9 @@ from linkgauge.workers.protocol.wire import GAP, enclose_each, encode_each, enco
 _PATIENCE_WITH_CONGESTION = 4
 """Where flows compete for a link, as in an incast, a healthy one can be starved for seconds."""
 _MIN_OUTAGE_S = 2.0
+_MAX_GROWTH = 16
+"""A batch has at most this many iterations for each earlier one. Those may all have fallen into one
+pause of the background, and then say nothing of how long the next will take."""
 
 
 class StepRunner:
@@ -49,8 +52,9 @@ class StepRunner:
             if isinstance(op, Function | Attention):
                 self._keeping[op.device.rank in self._in_agent].add(op.device.rank)
         ready = self._warm_up(self._prepare())
-        if step.schedule.one_by_one:
-            self._measure_one_by_one(ready)
+        needs_count = any(reply.iteration_s for reply in ready)
+        if step.schedule.one_by_one or (step.schedule.may_be_congested and needs_count):
+            self._measure_in_batches(ready)
         else:
             self._outcome.intervals = self._measure(step.schedule, ready)
         # CUDA forbids freeing memory that another process still has open.
@@ -161,23 +165,24 @@ class StepRunner:
             turns |= dict.fromkeys(group, furthest)
         return self._ask("stop", Requests.of({r: m.Stop(turns.get(r, 0)) for r in self._active()}))
 
-    def _measure_one_by_one(self, ready: Collection[m.Ready]) -> None:
-        """Give each iteration a start of its own, and verify in between if the schedule asks."""
+    def _measure_in_batches(self, ready: Collection[m.Ready]) -> None:
+        """Give each batch a start of its own, and verify in between if the schedule asks."""
         whole, outcome = self._step.schedule, self._outcome
         measured = [routed.index for routed in self._step.ops if not routed.op.background]
-        rounds: dict[int, list[Intervals]] = {}
+        batches: dict[int, list[Intervals]] = {}
         count = busy_ns = end_ns = 0
         while count < whole.iterations or (
             busy_ns < whole.duration_s * 1e9 and count < MAX_ITERATIONS
         ):
-            once = replace(
-                whole, iterations=1, duration_s=0, settle_s=0 if count else whole.settle_s
+            size = _next_batch_size(whole, count, busy_ns / 1e9)
+            batch = replace(
+                whole, iterations=size, duration_s=0, settle_s=0 if count else whole.settle_s
             )
-            again = m.Reschedule(once, verify=whole.verify_each and count > 0)
+            again = m.Reschedule(batch, verify=whole.verify_each and count > 0)
             self._verify(again, f"after iteration {count}, ")
             found = self._measure(again.schedule, ready)
             for index, intervals in found.items():
-                rounds.setdefault(index, []).append(intervals)
+                batches.setdefault(index, []).append(intervals)
             if timed := [found[index] for index in measured if index in found]:
                 start_ns = min(intervals.start_ns for intervals in timed)
                 outcome.paused_ns += start_ns - end_ns if count else 0
@@ -185,8 +190,8 @@ class StepRunner:
                 busy_ns += end_ns - start_ns
             if not timed or outcome.failures.keys() - outcome.cancelled.keys():
                 break
-            count += 1
-        outcome.intervals = {index: Intervals.joined(parts) for index, parts in rounds.items()}
+            count += size
+        outcome.intervals = {index: Intervals.joined(parts) for index, parts in batches.items()}
 
     def _verify(self, request: m.Verify | m.Reschedule, when: str = "") -> None:
         """Record what the ranks report of their ops. An op keeps its first fault."""
@@ -229,6 +234,17 @@ class StepRunner:
                 reason += f" (timeout: {format_seconds(timeout_s)})"
             self._outcome.failures[rank] = replace(failure, cause=reason)
         return replies
+
+
+def _next_batch_size(schedule: Schedule, done: int, busy_s: float) -> int:
+    """Return how many iterations follow those that are done, which took so long."""
+    if schedule.one_by_one:
+        return 1
+    if not done:
+        return schedule.iterations
+    # Aim beyond the duration, since each further batch waits for the queues to fill again.
+    needed = math.ceil(done * (1.5 * schedule.duration_s / max(busy_s, 1e-9) - 1))
+    return min(needed, _MAX_GROWTH * done, MAX_ITERATIONS - done)
 
 
 def _lockstep_counts(schedule: Schedule, ready: Iterable[m.Ready]) -> tuple[int, int]:

@@ -7,11 +7,11 @@ from tests.support.slurm_cluster import SlurmCluster
 pytestmark = [pytest.mark.slurm, pytest.mark.mpi, pytest.mark.real_time]
 
 # Each leaf has two nodes and one uplink. The victims talk from the first leaf to the second.
-# One message of the traffic outlasts them all, since they fit into a pause between two.
+# One message of the traffic outlasts them all, so that the median too shows the congestion.
 PLAN = """
 defaults:
   workload_hosts: "node[1,3]"
-  workload: {pattern: latency, nics: fab0, iterations: 100, warmups: 5}
+  workload: {pattern: latency, nics: fab0, iterations: 20, warmups: 5}
   traffic: {pattern: incast, nics: fab0, size: 6MiB, warmups: 0, iterations: 1}
   repeats: 1
 tests:

@@ -34,6 +34,8 @@ class Schedule:
     """Each rank runs one iteration of all its ops, then the next, and times these rounds."""
     head_start_s: float = 0.0
     """A rank with no background op starts this much later, when the others' queues have filled."""
+    may_be_congested: bool = False
+    """Traffic may slow the ops a hundredfold, so the pace of their warm-ups says little."""
 
 
 @record

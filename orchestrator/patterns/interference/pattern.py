@@ -38,6 +38,9 @@ from linkgauge.workers.protocol.tasks import Schedule
 _DEFAULT_DURATION_S = 1.0
 """At its power cap an H100's clock swings by a tenth with this period, so a whole one is timed."""
 
+_MIN_PATTERN_DURATION_S = 0.1
+"""A pattern that is timed more briefly could fit between two iterations of the traffic."""
+
 _MAX_LONE_SETTLE_S = 0.05
 _DEFAULT_BLOCKS_PER_GPU = 16
 """A collective library takes about this many. Kernels that fill the GPU would only take turns."""
@@ -147,7 +150,7 @@ class Contention(Pattern):
         if isinstance(workload := self.protected, Nested):
             for step in workload.steps("workload", cluster, hosts):
                 assert step.schedule
-                step = replace(step, schedule=replace(step.schedule, head_start_s=self.settle))
+                step = replace(step, schedule=self._beside_traffic(step.schedule))
                 yield _with_bounded_kernels(step, _DEFAULT_BLOCKS_PER_GPU, cluster)
             return
         devices = sorted({device for op in traffic.ops for device in op.devices})
@@ -156,6 +159,11 @@ class Contention(Pattern):
             devices = [each for rank in ranks for each in (*rank.gpu_devices, rank.home)]
         ops = workload.ops([device for device in devices if device.is_gpu] or devices)
         yield Step(ops, self.schedule, self.timeout)
+
+    def _beside_traffic(self, own: Schedule) -> Schedule:
+        """Return the schedule of a workload that is a pattern, from its own."""
+        duration_s = max(own.duration_s, 0 if own.one_by_one else _MIN_PATTERN_DURATION_S)
+        return replace(own, duration_s=duration_s, head_start_s=self.settle, may_be_congested=True)
 
     def _study(self, sides: Sides) -> Iterator[Step]:
         assert sides.workload.schedule
