@@ -27,6 +27,8 @@ class RunState:
     nodes: frozenset[str] = frozenset()
     at_fault: frozenset[str] = frozenset()
     written_ns: int = 0
+    is_one_line: bool = False
+    """The plan has `run.output: line`, so a complete run exits 3 if it is not fully checked."""
 
     def has_work_for(self, node: str) -> bool:
         return (not self.nodes or node in self.nodes) and node not in self.at_fault
@@ -55,6 +57,7 @@ def read_state(directory: Path) -> RunState:
             # If most have failed, the fault was in what they share, and may have been mended.
             at_fault if 2 * len(at_fault) <= len(names) else frozenset(),
             written_ns,
+            (manifest.get("plan") or {}).get("run", {}).get("output") == "line",
         )
     except (OSError, ValueError, KeyError, TypeError):
         return RunState()

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from importlib.resources import files
 from pathlib import Path
 
+from linkgauge.orchestrator.judge.check.standing import standing_of
 from linkgauge.orchestrator.judge.check.verdict import check
 from linkgauge.orchestrator.model.errors import InputError, InternalError, Stopped
 from linkgauge.orchestrator.model.hosts import host_list
@@ -206,8 +207,13 @@ def wait(job: SubmittedJob, show: Callable[[str], None]) -> int:
         if ending == _JobEnd("FAILED", error.exit_code):
             return error.exit_code
     # A job that Slurm ended may leave any code, so the run has the last word.
-    if read_state(directory).status == "complete":
-        return 0 if ending.state == "COMPLETED" or check(open_results(directory)).ok else 1
+    if (state := read_state(directory)).status == "complete":
+        if ending.state == "COMPLETED":
+            return 0
+        verdict = check(results := open_results(directory))
+        if state.is_one_line:
+            return standing_of(results, verdict).exit_code
+        return 0 if verdict.ok else 1
     raise Stopped(
         f"job {job_id} ended before its run did: {ending}. "
         f"Go on with linkgauge submit --resume -o {shlex.quote(str(directory))}"

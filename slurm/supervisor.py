@@ -30,6 +30,12 @@ from linkgauge.slurm.node_watch import NodeWatch
 from linkgauge.slurm.run_state import RunState, is_locked, read_state, wait_for_lock
 from linkgauge.slurm.settings import SupervisorSettings, read_settings
 
+_OUTCOMES = {
+    0: "and passed its check",
+    1: "and did not pass its check",
+    Stopped.exit_code: "but is not fully checked",
+}
+
 
 class Supervisor:
     def __init__(
@@ -80,10 +86,13 @@ class Supervisor:
             beat = beat if beat != earlier_beat else None
             if ending.code == InternalError.exit_code or (beat and beat.has_met_bug):
                 raise InternalError("linkgauge has met a fault of its own, as the log says above.")
-            if after.status == "complete" and (after != before or ending.code in (0, 1)):
+            verdicts = (0, 1, Stopped.exit_code) if after.is_one_line else (0, 1)
+            if after.status == "complete" and (after != before or ending.code in verdicts):
                 self._nodes.call_off()
-                code = ending.code if ending.code in (0, 1) else self._check()
-                say(f"The run is complete, and {'did not pass' if code else 'passed'} its check.")
+                code = ending.code
+                if code is None or code not in verdicts:
+                    code = self._check(after)
+                say(f"The run is complete, {_OUTCOMES[code]}.")
                 return code
             ranks = [0] if ending.is_frozen else beat.lost if beat else ()
             per_node = self._allocation.ranks_per_node
@@ -156,10 +165,13 @@ class Supervisor:
             f"Resume it with --nodelist={host_list(state.nodes - state.at_fault)}"
         )
 
-    def _check(self) -> int:
+    def _check(self, state: RunState) -> int:
         """Work out the exit code of a run that is complete, though its launch ended badly."""
         command = [sys.executable, "-m", "linkgauge", "check", "--", str(self._directory)]
-        return 0 if subprocess.run(command).returncode == 0 else 1
+        if subprocess.run(command).returncode:
+            return 1
+        # A run of one line passes only if nothing was left unchecked, which `check` does not ask.
+        return Stopped.exit_code if state.is_one_line else 0
 
     def _requeue(self) -> None:
         job, limit = self._allocation, self._settings.requeues

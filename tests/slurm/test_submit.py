@@ -1,5 +1,7 @@
 """The batch script, without Slurm."""
 
+import json
+import os
 import shutil
 import subprocess
 import sys
@@ -7,9 +9,10 @@ import sys
 import pytest
 
 from linkgauge.orchestrator.model.errors import InputError
-from linkgauge.slurm import launches
+from linkgauge.orchestrator.plan.model import RunKeys
+from linkgauge.slurm import launches, supervisor
 from linkgauge.slurm.settings import read_settings
-from linkgauge.slurm.submit import resubmit
+from linkgauge.slurm.submit import SubmittedJob, resubmit, wait
 from tests.support.commands import ROOT, invoke
 
 pytestmark = pytest.mark.usefixtures("own_folder")
@@ -111,3 +114,40 @@ def test_a_job_whose_mpi_library_cannot_load_says_why(tmp_path, monkeypatch):
     monkeypatch.delenv("SLURM_MPI_TYPE", raising=False)
     with pytest.raises(InputError, match=r"needs mpi4py .*cannot load MPI library\)\.$"):
         launches._find_mpi_type()
+
+
+@pytest.fixture
+def unchecked_run(tmp_path):
+    """This complete run has no finding, but is one of `output: line` that could judge no GPU."""
+    run = shutil.copytree(ROOT / "tests/data/format-2", tmp_path / "unchecked")
+    manifest = json.loads((run / "manifest.json").read_text())
+    manifest["plan"]["run"] = RunKeys(output="line").model_dump()
+    manifest["hosts"]["vm"]["gpu_problem"] = "there is an NVIDIA GPU, but CuPy is not installed"
+    (run / "manifest.json").write_text(json.dumps(manifest))
+    return run
+
+
+@pytest.fixture
+def stand_in(tmp_path, monkeypatch):
+    def write(command, script):
+        (tmp_path / command).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / command).chmod(0o755)
+
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    return write
+
+
+def test_a_job_that_is_not_fully_checked_does_not_pass(unchecked_run, stand_in, monkeypatch, capfd):
+    launch = f"cp -r {unchecked_run}/. run; exit 3"
+    stand_in("srun", f'case "$*" in *job-name=probe*) echo linkgauge-probe vm;; *) {launch};; esac')
+    stand_in("scontrol", "echo vm")
+    for name, value in {"JOB_ID": "7", "JOB_NODELIST": "vm", "MPI_TYPE": "none"}.items():
+        monkeypatch.setenv(f"SLURM_{name}", value)
+    monkeypatch.setattr(supervisor, "STOP_SIGNALS", ())
+    assert supervisor.main(["mpi", "gate", "run"]) == 3
+    assert "The run is complete, but is not fully checked." in capfd.readouterr().out
+
+
+def test_waiting_for_a_job_that_is_not_fully_checked_exits_3(unchecked_run, stand_in):
+    stand_in("scontrol", "echo JobState=FAILED ExitCode=3:0")
+    assert wait(SubmittedJob("7", unchecked_run, 0), print) == 3
