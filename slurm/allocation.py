@@ -18,6 +18,7 @@ from linkgauge.orchestrator.model.errors import InputError, Stopped
 from linkgauge.orchestrator.model.grouping import grouped
 from linkgauge.orchestrator.model.hosts import host_list
 from linkgauge.orchestrator.model.units import counted
+from linkgauge.slurm.job_log import say
 
 _CONTROLLER_TIMEOUT_S = 60.0
 _PROBES_AT_ONCE = 64
@@ -103,22 +104,22 @@ class Allocation:
         self.restarts = int(os.environ.get("SLURM_RESTART_COUNT", "0"))
         if len(set((gpus := _unrequested_gpus()).values())) > 1:
             fewest = min(gpus.values())
-            _say(
+            say(
                 f"Slurm has only {counted(fewest, 'GPU')} on "
                 f"{host_list(node for node in gpus if gpus[node] == fewest)}, and gives a step the "
                 "same number on every node, so the other nodes' further GPUs are not measured. "
                 "Submit one job for each kind of node."
             )
 
-    def probe(self, nodes: Sequence[str], timeout_s: float, stop: Event) -> dict[str, str]:
-        """Map each node that can start a task and sees this Python to the name that it gives.
+    def probe(self, nodes: Sequence[str], timeout_s: float, stop: Event) -> set[str]:
+        """Return the nodes that can start a task and that see this Python.
 
         Slurm passes a launch on from node to node, so one dead node can hide others. Those that
         do not answer together are therefore asked again, each alone, and their errors are printed.
         """
 
-        def ask(some: Sequence[str]) -> tuple[dict[str, str], str]:
-            return _probe(some, timeout_s, stop) if some and not stop.is_set() else ({}, "")
+        def ask(some: Sequence[str]) -> tuple[set[str], str]:
+            return _probe(some, timeout_s, stop) if some and not stop.is_set() else (set(), "")
 
         answers, _ = ask(nodes)
         silent = [node for node in nodes if node not in answers]
@@ -132,7 +133,7 @@ class Allocation:
             if error and not answer:
                 raise Stopped(f"srun cannot start a task on any node, not even this one: {error}")
         for error, failed in grouped(errors, errors.__getitem__).items():
-            _say(f"The probe of {host_list(failed)} failed: {error}.")
+            say(f"The probe of {host_list(failed)} failed: {error}.")
         return answers
 
     def is_cancelled(self) -> bool:
@@ -160,7 +161,7 @@ class Allocation:
         _output("scontrol", "update", f"JobId={self.job_id}", *changes)
 
 
-def _probe(nodes: Sequence[str], timeout_s: float, stop: Event) -> tuple[dict[str, str], str]:
+def _probe(nodes: Sequence[str], timeout_s: float, stop: Event) -> tuple[set[str], str]:
     """Return the nodes that answer, and the errors that srun gave before it was told to end."""
     options = ["--mpi=none", "--no-kill", "--kill-on-bad-exit=0", "--job-name=probe"]
     process = subprocess.Popen(
@@ -186,12 +187,7 @@ def _probe(nodes: Sequence[str], timeout_s: float, stop: Event) -> tuple[dict[st
         for line in errors.splitlines()
         if "lacks support for cpu binding" not in line  # This only answers our --cpu-bind=none.
     )
-    return {name: name for name in names}, "; ".join(causes)
-
-
-def _say(text: str) -> None:
-    with suppress(OSError):  # The log's disk may be full.
-        print(text, flush=True)
+    return set(names), "; ".join(causes)
 
 
 def _output(*command: str) -> str:

@@ -59,7 +59,7 @@ def drain(results: Results, verdict: Judgement, max_share: Fraction, is_dry: boo
         return Draining([])
     try:
         _check_cluster((results.manifest["slurm"] or {}).get("cluster"))
-        _sort_out(hosts, _nodes(), names)
+        _mark_exceptions(hosts, _nodes(), names)
         wanted = [each for each in hosts if each.outcome == "not_drained"]
         _check_share(len(wanted), len(names), max_share)
         for each in wanted:
@@ -105,7 +105,9 @@ def _nodes() -> dict[str, _Node]:
     return found
 
 
-def _sort_out(hosts: list[BadHost], nodes: Mapping[str, _Node], names: Mapping[str, str]) -> None:
+def _mark_exceptions(
+    hosts: list[BadHost], nodes: Mapping[str, _Node], names: Mapping[str, str]
+) -> None:
     """Mark the hosts that are not to be drained. A name that two hosts share identifies neither."""
     uses = Counter(names.values())
     for each in hosts:

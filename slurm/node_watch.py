@@ -26,7 +26,7 @@ class NodeWatch:
         self._allocation, self._stop = allocation, stop
         self._min_timeout_s, self._timeout_s = timeout_s, _FIRST_FACTOR * timeout_s
         self._pool = ThreadPoolExecutor(1)
-        self._running: Future[dict[str, str]] | None = None
+        self._running: Future[set[str]] | None = None
         self._called_off = Event()
         self._next_probe = 0.0
 
@@ -50,7 +50,7 @@ class NodeWatch:
         if self._stop.is_set():
             raise Stopped(INTERRUPTED)
         self._timeout_s = max(self._min_timeout_s, _PATIENT_FACTOR * took_s)
-        return self.alive - answers.keys()
+        return set(self.alive) - answers
 
     def look_into_trouble(self) -> None:
         """Call this again and again while a launch is in trouble, and then read `silent`."""
@@ -72,13 +72,13 @@ class NodeWatch:
         self._called_off.set()
         self._running, self._next_probe, self.silent = None, 0.0, set()
 
-    def _ask(self, nodes: Sequence[str], called_off: Event) -> dict[str, str]:
+    def _ask(self, nodes: Sequence[str], called_off: Event) -> set[str]:
         with suppress(Stopped):
             return self._allocation.probe(nodes, self._timeout_s, called_off)
-        return {}
+        return set()
 
     def _take_result(self) -> None:
         if self._running and self._running.done():
-            silent = self.alive - self._running.result().keys()
+            silent = set(self.alive) - self._running.result()
             self.silent = silent if 2 * len(silent) <= len(self.alive) else set()
             self._running, self._next_probe = None, 0.0

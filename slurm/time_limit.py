@@ -30,13 +30,15 @@ class _Partition(NamedTuple):
     gpus: int = 0
 
 
-class Fitted(NamedTuple):
+class TimedJob(NamedTuple):
+    """The job has the limit that it is to ask for, and its user is told the note and warning."""
+
     job: BatchJob
     note: str | None = None
     warning: str | None = None
 
 
-def with_time_limit(job: BatchJob, plan: Plan, environment: Mapping[str, str]) -> Fitted:
+def with_time_limit(job: BatchJob, plan: Plan, environment: Mapping[str, str]) -> TimedJob:
     """Ask for more than the partition's default if that is short. The user's own limit stands."""
     partition = _partition(
         _option(job.sbatch_args, "partition", environment.get("SBATCH_PARTITION"))
@@ -45,7 +47,7 @@ def with_time_limit(job: BatchJob, plan: Plan, environment: Mapping[str, str]) -
     try:
         estimated_s = _estimate_s(plan, job, gpus)
     except InputError:  # The plan needs something of the nodes that cannot be known here.
-        return Fitted(job)
+        return TimedJob(job)
     note = f"The run should take roughly {format_seconds(estimated_s)}, once it has started."
     needed_s = _START_S + _MARGIN * estimated_s
     if given := _option(job.sbatch_args, "time", environment.get("SBATCH_TIMELIMIT")):
@@ -56,8 +58,8 @@ def with_time_limit(job: BatchJob, plan: Plan, environment: Mapping[str, str]) -
         job = replace(job, sbatch_args=(option, *job.sbatch_args))
         note += f" The partition's default limit is too short, so the job asks for {option}."
     if limit_s >= estimated_s or job.requeue:
-        return Fitted(job, note)
-    return Fitted(
+        return TimedJob(job, note)
+    return TimedJob(
         job,
         note,
         f"The time limit of {format_seconds(limit_s)} will stop the run early. Add --requeue, or "
