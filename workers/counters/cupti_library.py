@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from linkgauge.workers.counters.base import Unavailable
+from linkgauge.workers.host.gpu.discovery import install_remedy
 
 _NO_PRIVILEGE = (35, 40)
 _BUSY = 26
@@ -72,10 +73,8 @@ class Cupti:
                 if hasattr(self._library, "cuptiPmSamplingEnable"):
                     _load_companions(Path(path))
                     return
-        raise Unavailable(
-            "CUPTI of CUDA 12.6 or later was not found: in linkgauge's source folder, run "
-            f'pip install ".[cuda{min(cuda_major, 13)}]"'
-        )
+        remedy = install_remedy(f"cuda{min(cuda_major, 13)}")
+        raise Unavailable(f"CUPTI of CUDA 12.6 or later was not found: {remedy}")
 
     def call(self, name: str, **values: object) -> Any:
         """Make a call and return its parameters, some of which it has filled in."""

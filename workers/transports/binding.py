@@ -19,6 +19,11 @@ def addresses() -> dict[str, str]:
     return interfaces()
 
 
+def device_of(interface: str) -> str:
+    """Return the interface that an alias belongs to: eth0:1 is a second address of eth0."""
+    return interface.partition(":")[0]
+
+
 def address_of(interface: str) -> str:
     """Return the address of an interface, or with no name that of the host's default."""
     known = addresses()
@@ -37,7 +42,7 @@ def gone(interface: str) -> OpFailure:
 
 
 def interface_with(address: str) -> str | None:
-    owners = (name.partition(":")[0] for name, own in addresses().items() if own == address)
+    owners = (device_of(name) for name, own in addresses().items() if own == address)
     return next(owners, None)
 
 
@@ -56,7 +61,7 @@ def leave_by(connection: socket.socket, interface: str, peer: str, port: int = 0
 
 def bind_to_device(connection: socket.socket, interface: str) -> bool:
     """Return False if the kernel does not let this user do that."""
-    device = interface.partition(":")[0]  # eth0:1 is a second address of eth0.
+    device = device_of(interface)
     try:
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, os.fsencode(device))
     except PermissionError:
@@ -67,12 +72,12 @@ def bind_to_device(connection: socket.socket, interface: str) -> bool:
 def arp_flux(interface: str) -> str | None:
     """Give the cause and the remedy, if another NIC on the subnet answers ARP for this one."""
     subnets = {
-        (name.partition(":")[0], IPv4Interface(f"{entry.address}/{entry.netmask}").network)
+        (device_of(name), IPv4Interface(f"{entry.address}/{entry.netmask}").network)
         for name, entries in psutil.net_if_addrs().items()
         for entry in entries
         if entry.family == socket.AF_INET and entry.netmask
     }
-    device = interface.partition(":")[0]
+    device = device_of(interface)
     own = {subnet for name, subnet in subnets if name == device}
     for other in sorted({name for name, subnet in subnets if subnet in own} - {device}):
         settings = (

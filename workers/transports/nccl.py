@@ -1,6 +1,6 @@
 """Moves GPU memory over NCCL, or over RCCL."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import closing
 from functools import partial
 from typing import Any
@@ -10,6 +10,7 @@ from linkgauge.workers.backends.gpu.memory import GpuBuffer
 from linkgauge.workers.host.gpu import nccl
 from linkgauge.workers.host.gpu.nccl_log import nccl_log
 from linkgauge.workers.lanes.groups import GroupLane, NcclMember
+from linkgauge.workers.lanes.threads import Call
 from linkgauge.workers.protocol.collectives import PAIRWISE, REDUCING, ROOTED, CollectiveKind
 from linkgauge.workers.protocol.ops import Collective, Device, PingPong, Transfer
 from linkgauge.workers.protocol.tasks import RoutedOp
@@ -17,8 +18,6 @@ from linkgauge.workers.transports.base import TaskContext
 from linkgauge.workers.transports.collectives import CollectivePart
 from linkgauge.workers.transports.ends import PairPart
 from linkgauge.workers.transports.nccl_members import TaskMembers
-
-Call = Callable[[], object]
 
 _FUNCTIONS: dict[CollectiveKind, str] = {
     "all_reduce": "AllReduce",

@@ -105,7 +105,7 @@ class TcpPair(PairPart):
         instead = f", and {' or '.join(others)} {way} the rest" if others else ""
         remedy = binding.arp_flux(nic) or "Check the routes and rules with ip route and ip rule"
         counted = (
-            f"{nic} {way} {moved[nic.partition(':')[0]]:,} of the op's {payload_bytes:,} bytes"
+            f"{nic} {way} {moved[binding.device_of(nic)]:,} of the op's {payload_bytes:,} bytes"
         )
         return OpFailure("failed", "wrong_nic", f"{counted}{instead}. {remedy}")
 

@@ -67,7 +67,7 @@ class InterfaceMeter:
 
     def has_carried(self, nic: str, way: Way, payload_bytes: int) -> bool:
         """Tell whether an interface has counted at least this much, or has no counters."""
-        device = nic.partition(":")[0]  # eth0:1 is a second address of eth0.
+        device = binding.device_of(nic)
         while self.moved(way).get(device, payload_bytes) < payload_bytes:
             if time.monotonic() > self._deadline:
                 return False
@@ -78,7 +78,7 @@ class InterfaceMeter:
     def carriers(self, way: Way, payload_bytes: int) -> tuple[str, ...]:
         """Leave out the interfaces without an address, since a bond's ports count its bytes too."""
         moved = self.moved(way)
-        nics = {name.partition(":")[0] for name in binding.addresses()} - {"lo"}
+        nics = set(map(binding.device_of, binding.addresses())) - {"lo"}
         return _carriers({nic: moved.get(nic, 0) for nic in nics}, payload_bytes)
 
 

@@ -3,9 +3,10 @@
 import ctypes
 import mmap
 from contextlib import suppress
-from ctypes import byref, c_char_p, c_int, c_size_t, c_uint64
+from ctypes import byref, c_int, c_size_t, c_uint64
 
 from linkgauge.workers.host.gpu import hip
+from linkgauge.workers.host.gpu.discovery import cuda_error_name
 from linkgauge.workers.host.topology import ROOT
 from linkgauge.workers.protocol.inventory import Gpu
 
@@ -45,8 +46,7 @@ def export_dmabuf(ordinal: int, is_amd: bool, address: int, size_bytes: int) -> 
     else:
         driver, kind = _cuda(ordinal), (_HANDLE_TYPE_DMA_BUF_FD, c_uint64(0))
         if status := driver.cuMemGetHandleForAddressRange(byref(descriptor), *pages, *kind):
-            driver.cuGetErrorName(status, byref(name := c_char_p()))
-            raise NoDmaBuf(f"cuMemGetHandleForAddressRange gave {(name.value or b'').decode()}")
+            raise NoDmaBuf(f"cuMemGetHandleForAddressRange gave {cuda_error_name(driver, status)}")
     return descriptor.value, offset.value + lead_bytes
 
 

@@ -81,6 +81,12 @@ def install_remedy(extra: str) -> str:
     return f'in linkgauge\'s source folder, run pip install ".[{extra}]"'
 
 
+def cuda_error_name(driver: ctypes.CDLL, status: int) -> str:
+    name = ctypes.c_char_p()
+    driver.cuGetErrorName(status, ctypes.byref(name))
+    return name.value.decode() if name.value else f"error {status}"
+
+
 def first_line(error: BaseException) -> str:
     return str(error).strip().partition("\n")[0]
 

@@ -1,9 +1,10 @@
 """Makes streams that run on a part of an NVIDIA GPU's SMs, through green contexts."""
 
 import ctypes
-from ctypes import byref, c_char_p, c_int, c_uint, c_void_p
+from ctypes import byref, c_int, c_uint, c_void_p
 from functools import cache
 
+from linkgauge.workers.host.gpu.discovery import cuda_error_name
 from linkgauge.workers.protocol.messages import WorkError
 
 _SM_RESOURCE = 1
@@ -52,6 +53,4 @@ def _call(name: str, *arguments: object) -> None:
     if not hasattr(driver, name):
         raise WorkError("traffic_sms needs green contexts, and so a driver for CUDA 12.5 or later")
     if status := getattr(driver, name)(*arguments):
-        text = c_char_p()
-        driver.cuGetErrorName(status, byref(text))
-        raise WorkError(f"cannot partition the SMs: {name} gave {(text.value or b'').decode()}")
+        raise WorkError(f"cannot partition the SMs: {name} gave {cuda_error_name(driver, status)}")

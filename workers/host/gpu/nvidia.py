@@ -29,9 +29,7 @@ def find_gpus() -> FoundGpus:
     if status in (discovery.NO_DEVICE, _STUB_LIBRARY):
         return FoundGpus()
     if status:
-        name = ctypes.c_char_p()
-        driver.cuGetErrorName(status, ctypes.byref(name))
-        cause = name.value.decode() if name.value else f"error {status}"
+        cause = discovery.cuda_error_name(driver, status)
         problem = f"the NVIDIA driver does not start ({cause}); see nvidia-smi"
         return FoundGpus(problem=problem, is_broken=status in _BROKEN)
     number = ctypes.c_int()

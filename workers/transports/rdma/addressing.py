@@ -103,7 +103,7 @@ def _best_first(gids: list[Gid], interface: str) -> list[Gid]:
     """A port also has GIDs for its VLANs and aliases, which may lead to other networks."""
     own_address = own_index = None
     with suppress(KeyError, OSError):
-        own_index = socket.if_nametoindex(interface.partition(":")[0])
+        own_index = socket.if_nametoindex(binding.device_of(interface))
         own_address = ip_address(binding.addresses()[interface])
 
     def order(gid: Gid) -> tuple[object, ...]:
