@@ -73,9 +73,10 @@ def ports(root: Path = ROOT) -> list[RdmaPort]:
     return [*map(_verbs_port, verbs), *map(_slingshot_port, slingshot)]
 
 
-def retries(device: str, port: str, root: Path = ROOT) -> int | None:
-    """Return None if the port's driver does not count them."""
-    folder = root / "sys/class/infiniband" / device / "ports" / port / "hw_counters"
+def retries(port: str) -> int | None:
+    """Return how often a port such as `mlx5_0:1` has sent again, if its driver counts that."""
+    device, _, number = port.rpartition(":")
+    folder = ROOT / "sys/class/infiniband" / device / "ports" / number / "hw_counters"
     texts = (read_text(folder / name).strip() for name in RETRY_COUNTERS)
     counts = [int(text) for text in texts if text.isdigit()]
     return sum(counts) if counts else None

@@ -129,13 +129,12 @@ class OneSided(_MpiPair):
     def __init__(self, routed: RoutedOp, context: TaskContext) -> None:
         op = routed.op
         self._target = op.src if op.device == op.dst else op.dst
-        self._size_bytes = routed.buffers[0][1]
         super().__init__(routed, context, skip=self._target)
 
     def connect(self, offers: Mapping[int, Any]) -> ThreadLane | None:
         op, context, target = self._op, self._context, self._target
         pair = communicator_of([op.device.rank, target.rank], offers[target.rank], context)
-        window = MPI.Win.Allocate(self._size_bytes if context.owns(target) else 0, comm=pair)
+        window = MPI.Win.Allocate(op.size_bytes if context.owns(target) else 0, comm=pair)
         context.borrowed.callback(window.Free)
         if context.owns(target):
             self.adopt(target, HostBuffer(window.tomemory()))

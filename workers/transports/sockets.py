@@ -24,7 +24,6 @@ _RETRY_S = 0.2
 _NO_ROUTE = (errno.EHOSTUNREACH, errno.ENETUNREACH, errno.ENETDOWN)
 """A link that has lost its carrier gives these errors at once, so the attempt is repeated."""
 _SO_MAX_PACING_RATE = 47
-"""Older kernels take 32 bits, of which the largest value means no limit."""
 _MAX_UNAUTHENTICATED = 64
 
 
@@ -56,7 +55,7 @@ class TcpListener:
         self._expected = {
             _token(secret, self.offer[2], stream): stream for stream in range(streams)
         }
-        self._closed = False
+        self._is_stopped = False
 
     def accept(self) -> Iterator[tuple[int, socket.socket]]:
         """Yield each stream's number and connection. One that stays silent holds up no other."""
@@ -69,7 +68,7 @@ class TcpListener:
                 del heard[connection]
                 return connection
 
-            while self._expected and not self._closed:
+            while self._expected and not self._is_stopped:
                 ready = {key.fileobj for key, _ in selector.select(0.1)}
                 for connection in [connection for connection in heard if connection in ready]:
                     piece = b""
@@ -91,7 +90,7 @@ class TcpListener:
                 connection.close()
 
     def stop(self) -> None:
-        self._closed = True
+        self._is_stopped = True
 
     def close(self) -> None:
         self._socket.close()
@@ -146,6 +145,7 @@ def broken(error: OSError, peer: str, outage_s: float) -> OpFailure:
 
 
 def pace(connection: socket.socket, bytes_per_s: int) -> None:
+    """The rate is given in 64 bits, of which older kernels take only 32."""
     connection.setsockopt(socket.SOL_SOCKET, _SO_MAX_PACING_RATE, struct.pack("=Q", bytes_per_s))
 
 

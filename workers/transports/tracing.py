@@ -41,7 +41,7 @@ class TracedFlow:
     def __init__(
         self,
         target: Target,
-        first_hops: Sequence[str | None] = (),
+        first_hops: Sequence[str | None],
         goes_on: Callable[["TracedFlow"], bool] = lambda _: True,
         is_patient: bool = False,
     ) -> None:

@@ -1,10 +1,12 @@
 """A GEMM runs on the CPU, on a real GPU, and on a stand-in for hipBLAS."""
 
 from contextlib import ExitStack
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
+from linkgauge.orchestrator.planner.abilities import obstacle_to_computing
 from linkgauge.workers.backends import Backends
 from linkgauge.workers.kernels.content import Content
 from linkgauge.workers.protocol.messages import WorkError
@@ -51,6 +53,13 @@ def test_a_gemm_on_a_gpu_is_checked_against_a_reference(monkeypatch, dtype, batc
         assert "is wrong" in work.verify()
 
 
+@pytest.mark.parametrize("dtype", ["tf32", "fp8"])
+def test_a_type_that_hipblas_lacks_is_refused_and_not_run_as_another(dtype):
+    cluster = SimpleNamespace(gpu=lambda _: SimpleNamespace(is_amd=True))
+    obstacle = obstacle_to_computing(Gemm(G0, 16, 16, 16, dtype), cluster)
+    assert obstacle == f"hipBLAS has no {dtype} GEMM: use fp32 or bf16"
+
+
 def stored(matrix, dtype):
     """Lay a matrix out column by column. A bf16 is the upper half of an fp32."""
     flat = matrix.flatten("F")
@@ -80,10 +89,6 @@ class TestHipBlas:
         addresses = [matrices.ctypes.data for matrices in (a_t, b_t, c_t)]
         HipBlas(standin.library).product(Gemm(G0, 3, 5, 7, "fp32", batch=2), *addresses, 0)()
         assert c_t.swapaxes(1, 2).tolist() == (a @ b).tolist()
-
-    def test_tf32_is_refused_and_not_run_as_fp32(self, standin):
-        with pytest.raises(WorkError, match=r"no tf32 .* use fp32 or bf16"):
-            HipBlas(standin.library).product(Gemm(G0, 1, 1, 1, "tf32"), 0, 0, 0, 0)
 
     def test_a_failure_has_the_librarys_name_for_it(self, standin):
         with pytest.raises(WorkError, match="hipblasGemmEx gave HIPBLAS_STATUS_INVALID_VALUE"):

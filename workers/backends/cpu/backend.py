@@ -26,6 +26,7 @@ from linkgauge.workers.protocol.tuning import MemoryKind
 _CACHE_LINE_BYTES = 64
 _SUM_CHUNK_BYTES = 1 << 20
 _UNREAD = 0x9E3779B1
+"""A share has this checksum until it has been read."""
 _PIECE_S = 1e-3
 
 _SHORT_BYTES = 16 << 10

@@ -54,15 +54,14 @@ class GpuPaths:
         return _describe(own, self.channels_per_peer, self.transfer_channels)
 
     def of_collective(
-        self, is_made_of_transfers: bool, ways: Collection[tuple[int, int]] | None = None
+        self, is_made_of_transfers: bool, ways: Collection[tuple[int, int]]
     ) -> dict[str, Any]:
         """Describe the GPU's part in a collective. It sends as `src`, and receives as `dst`.
 
         Earlier steps may have made other connections, so transfers count only along `ways`.
         """
         if is_made_of_transfers:
-            own = [c for c in self.connections if c.serves_transfers]
-            own = [c for c in own if ways is None or c.positions in ways]
+            own = [c for c in self.connections if c.serves_transfers and c.positions in ways]
             whole = _describe(own, self.channels_per_peer, self.transfer_channels)
         else:
             own = [c for c in self.connections if c.serves_rings]

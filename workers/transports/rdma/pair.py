@@ -42,7 +42,7 @@ class _Shared:
         context.borrowed.callback(self.connecting.wait)
         self.arp_flux = cache(binding.arp_flux)
         self.ping_pong_ends = 0
-        self._retries_before, self._retries_after = cache(_retries), cache(_retries)
+        self._retries_before, self._retries_after = cache(rdma.retries), cache(rdma.retries)
 
     def count_retries(self, port: str) -> None:
         self._retries_before(port)
@@ -50,11 +50,6 @@ class _Shared:
     def retries(self, port: str) -> int | None:
         before, after = self._retries_before(port), self._retries_after(port)
         return None if before is None or after is None or after < before else after - before
-
-
-def _retries(port: str) -> int | None:
-    device, _, number = port.rpartition(":")
-    return rdma.retries(device, number)
 
 
 class RdmaPair(PairPart):

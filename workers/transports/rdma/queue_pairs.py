@@ -44,7 +44,7 @@ _MASKS = {
 }
 
 
-def patience(outage_s: float) -> tuple[int, int]:
+def _timeout_and_tries(outage_s: float) -> tuple[int, int]:
     """Return the exponent of the time-out and the number of tries that together fit an outage.
 
     The tries are few and long, because a slow link that is taken for lossy gets slower still.
@@ -95,7 +95,7 @@ class QueuePair:
                 if error.number not in NO_ROUTE or time.monotonic() > deadline:
                     raise
             time.sleep(_RETRY_S)
-        exponent, tries = patience(outage_s)
+        exponent, tries = _timeout_and_tries(outage_s)
         self._modify(
             {
                 "qp_state": Ibv.QPS_RTS,

@@ -26,7 +26,7 @@ _STEPS_IN_A_ROW = 4
 _TRIES = 3
 """A step is at fault only if it shows so many times, since the host may pause at any moment."""
 _MIN_STRAY_S, _MIN_STRAY_SHARE = 3e-4, 0.05
-_MIN_DECOY_S = 0.05
+_MIN_OTHER_KERNEL_S = 0.05
 _MAX_PAUSE_S = 1e-3
 """After a longer pause between two launches, an idle GPU is not the workload's doing."""
 
@@ -116,18 +116,18 @@ class OnGpu:
                 "the step leaves work on another stream, where it cannot be timed. Launch on the "
                 "current stream, or make that wait for your own streams at the end of the step"
             )
-        decoy_s = _MIN_DECOY_S + min(idle for _, idle in tries)
-        if all(self._waits_for_others(stream, decoy_s) for _ in range(_TRIES)):
+        other_kernel_s = _MIN_OTHER_KERNEL_S + min(idle for _, idle in tries)
+        if all(self._waits_for_others(stream, other_kernel_s) for _ in range(_TRIES)):
             raise WorkError(
                 "the step waits for the whole GPU, and so its time would include the traffic's. "
                 "Take torch.cuda.synchronize() or the like out of it: linkgauge does the waiting"
             )
 
-    def _waits_for_others(self, stream: Any, decoy_s: float) -> bool:
+    def _waits_for_others(self, stream: Any, other_kernel_s: float) -> bool:
         """Tell whether launching a step outlasts a long kernel on another stream."""
         gpu, gate = self._gpu, Gate.shared("functions")
         with gpu.stream() as other:
-            gate.queue(gpu, other, decoy_s)
+            gate.queue(gpu, other, other_kernel_s)
             gate.open()
             event = gpu.record(other)
             self._on(stream, self._built.step)

@@ -8,7 +8,7 @@ from linkgauge.workers.protocol.messages import WorkError
 from linkgauge.workers.protocol.ops import Gemm
 
 # Each pair is a hipDataType and a hipblasComputeType_t. 16-bit types accumulate in fp32, as they
-# do in training.
+# do in training. The planner refuses the other types on an AMD GPU.
 _TYPES = {"fp64": (1, 7), "fp32": (0, 2), "fp16": (2, 2), "bf16": (14, 2)}
 _NOT_TRANSPOSED = 111
 _DEFAULT_ALGORITHM = 160
@@ -25,8 +25,6 @@ class HipBlas:
 
     def product(self, op: Gemm, a: int, b: int, c: int, stream: int) -> Callable[[], None]:
         """Return a call that queues C = A B on the stream."""
-        if op.dtype not in _TYPES:
-            raise WorkError(f"hipBLAS has no {op.dtype} GEMM for {op.device}: use fp32 or bf16")
         data_type, compute_type = _TYPES[op.dtype]
         scalar = c_double if op.dtype == "fp64" else c_float
         is_batch = op.batch > 1

@@ -24,7 +24,7 @@ def test_a_real_log_of_an_all_reduce():
     paths = Paths()
     paths.read((ROOT / "tests/data/nccl-2.28.9-log.txt").read_text().splitlines())
     end = {"network": "Socket", "nics": ["lo"], "gpudirect": False, "channels": 4, "ctas": 4}
-    assert paths.of_gpu(0).of_collective(False) == {"src": end, "dst": end}
+    assert paths.of_gpu(0).of_collective(False, []) == {"src": end, "dst": end}
     assert paths.network == "Socket"
 
 
@@ -84,7 +84,11 @@ def test_the_sending_end_of_a_transfer(lines, expected):
 def test_a_transfer_and_a_collective_have_their_own_channels(collnet):
     line = f"12 coll channels, {collnet}0 nvls channels, 16 p2p channels, 2 p2p channels per peer"
     gpu = read(line).of_gpu(0)
-    ends = gpu.of_pair([(0, 1)]), gpu.of_collective(True)["src"], gpu.of_collective(False)["src"]
+    ends = (
+        gpu.of_pair([(0, 1)]),
+        gpu.of_collective(True, [(0, 1)])["src"],
+        gpu.of_collective(False, [])["src"],
+    )
     assert [(end["channels"], end["ctas"]) for end in ends] == [(2, 16), (2, 16), (12, 12)]
 
 
@@ -100,7 +104,7 @@ def test_gpus_and_tasks_are_kept_apart_but_names_of_nics_stay():
 def test_a_collective_tells_the_nics_that_send_from_those_that_receive():
     inside = "Channel 00/0 : 8[0] -> 9[1] via P2P/CUMEM"
     paths = read(LISTED, inside, "Channel 00/0 : 7[7] -> 8[0] [receive] via NET/IB/1/GDRDMA")
-    ends = paths.of_gpu(0).of_collective(False)
+    ends = paths.of_gpu(0).of_collective(False, [])
     assert [way(ends[side]) for side in ends] == [("IB", [], True), ("IB", ["mlx5_3"], True)]
 
 
@@ -115,4 +119,4 @@ def test_a_collective_tells_the_nics_that_send_from_those_that_receive():
     ],
 )
 def test_a_collective_that_a_switch_reduces(lines, expected):
-    assert way(read(*lines).of_gpu(0).of_collective(False)["src"]) == expected
+    assert way(read(*lines).of_gpu(0).of_collective(False, [])["src"]) == expected
