@@ -1,10 +1,14 @@
 """The manual says what the code does."""
 
 import re
+from typing import get_args
 
+import click
 import pytest
 
+from linkgauge.orchestrator.cli import main
 from linkgauge.orchestrator.model import roster
+from linkgauge.orchestrator.model.conditions import Condition
 from linkgauge.orchestrator.patterns.base import Expect
 from linkgauge.orchestrator.patterns.keys import keys_of
 from linkgauge.orchestrator.patterns.registry import PATTERNS
@@ -45,18 +49,15 @@ def test_the_table_of_metrics_is_the_catalogues():
 
 def test_every_key_column_and_flag_is_described():
     keys = {key for pattern in PATTERNS.values() for key in keys_of(pattern)}
-    assert (
-        missing(
-            [*keys, *PATTERNS, *built_in_plans()],
-            "plans",
-            "patterns",
-            "engine",
-            "contention",
-            "congestion",
-            "collectives",
-        )
-        == []
-    )
+    pages = ("plans", "patterns", "engine", "contention", "congestion", "collectives")
+    assert missing([*keys, *PATTERNS, *built_in_plans()], *pages) == []
     assert missing(Expect.model_fields, "check") == []
     columns = [name for schema in SCHEMAS.values() for name in schema.names]
-    assert missing([*columns, *FLAGS], "results") == []
+    assert missing([*columns, *FLAGS, *get_args(Condition)], "results") == []
+
+
+def test_every_option_is_described():
+    text = "".join(PAGES.values())
+    parameters = [each for command in main.commands.values() for each in command.params]
+    options = [each.opts for each in parameters if isinstance(each, click.Option)]
+    assert [names for names in options if not any(name in text for name in names)] == []
