@@ -11,7 +11,6 @@ import multiprocessing
 import resource
 import sys
 import tempfile
-import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -22,6 +21,7 @@ from harness import report
 
 from linkgauge.orchestrator.driver import loop
 from linkgauge.orchestrator.model.conditions import RETESTS
+from linkgauge.orchestrator.model.interrupts import Interrupt
 from linkgauge.orchestrator.plan.loader import load_plan
 from linkgauge.orchestrator.planner.outline import outline
 from linkgauge.orchestrator.planner.steps import plan_steps
@@ -64,7 +64,7 @@ def drive(directory: Path, options: argparse.Namespace) -> Figures:
                 figures["missed"] = len({link // 2 for link in links if link not in agents.crossed})
 
     given = loop.Options(directory, topology=topology_of(cluster))
-    loop.run(load_plan("survey", SETTINGS), agents, given, Watcher(), threading.Event())
+    loop.run(load_plan("survey", SETTINGS), agents, given, Watcher(), Interrupt())
     return figures | {"agents_s": agents.cpu_s}
 
 

@@ -9,7 +9,6 @@ import resource
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 from contextlib import suppress
 from itertools import product
@@ -59,6 +58,7 @@ def drive(directory: str, peers: str, count: str = str(SIMULATED_HOSTS), *slow: 
     """In a process of its own, so that the peak memory is that of one run."""
     sys.path.insert(0, str(ROOT))
     from linkgauge.orchestrator.driver import loop
+    from linkgauge.orchestrator.model.interrupts import Interrupt
     from linkgauge.orchestrator.plan.loader import load_plan
     from tests.support.simulated import Silent
     from tests.support.simulator import ClusterDispatcher, SimulatedCluster, SlowHost
@@ -73,7 +73,7 @@ def drive(directory: str, peers: str, count: str = str(SIMULATED_HOSTS), *slow: 
     survey = load_plan("survey", [f"peers={peers}"])
     faults = [SlowHost(int(host), 0.8) for host in slow or [SLOW_RANK]]
     agents, watcher = ClusterDispatcher(SimulatedCluster(int(count), faults=faults)), Watcher()
-    loop.run(survey, agents, loop.Options(Path(directory)), watcher, threading.Event())
+    loop.run(survey, agents, loop.Options(Path(directory)), watcher, Interrupt())
     figures = {"cpu_s": time.process_time(), "agents_s": agents.cpu_s, "steps_mb": watcher.steps_mb}
     print(json.dumps(figures))
 
@@ -88,6 +88,7 @@ def time_steps(directory: str, rails: str, routing: str) -> None:
     sys.path.insert(0, str(ROOT))
     from linkgauge.orchestrator.driver import loop
     from linkgauge.orchestrator.model.errors import Stopped
+    from linkgauge.orchestrator.model.interrupts import Interrupt
     from linkgauge.orchestrator.plan.loader import load_plan
     from tests.support.simulated import Silent
     from tests.support.simulator import ClusterDispatcher, Racks, SimulatedCluster
@@ -100,7 +101,7 @@ def time_steps(directory: str, rails: str, routing: str) -> None:
                 done.set()
 
     spent_s: list[float] = []
-    steps, done = TIMED_STEPS[int(rails)], threading.Event()
+    steps, done = TIMED_STEPS[int(rails)], Interrupt()
     racks = Racks(32, spines=8, routing="traced") if routing == "traced" else None
     settings = [f"peers={steps // 2 + 1}", *(["transport=tcp"] if racks else [])]
     agents = ClusterDispatcher(SimulatedCluster(SIMULATED_HOSTS, int(rails), racks))

@@ -2,7 +2,6 @@
 
 import os
 import socket
-import threading
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, closing, nullcontext
 from functools import partial
@@ -26,6 +25,7 @@ from linkgauge.orchestrator.judge.history.baseline import check_against_past
 from linkgauge.orchestrator.judge.history.runs import require_runs
 from linkgauge.orchestrator.judge.history.summary import keep_summary
 from linkgauge.orchestrator.model.errors import InputError, Stopped
+from linkgauge.orchestrator.model.interrupts import Interrupt
 from linkgauge.orchestrator.model.text import plain
 from linkgauge.orchestrator.plan.loader import load_plan
 from linkgauge.orchestrator.present.blocks import warning
@@ -41,7 +41,7 @@ from linkgauge.slurm.time_limit import with_time_limit
 
 def run(
     dispatcher: Dispatcher,
-    interrupt: threading.Event,
+    interrupt: Interrupt,
     deadline: Deadline,
     source: str,
     gpus: Gpus,
@@ -164,7 +164,7 @@ def _follow(job: slurm.SubmittedJob, wait: bool, note: str | None = None) -> int
 
 def tb(
     joined: Dispatcher | None,
-    interrupt: threading.Event,
+    interrupt: Interrupt,
     words: tuple[str, ...],
     output: Path | None,
     **given: Any,

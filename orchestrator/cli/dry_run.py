@@ -2,7 +2,6 @@
 
 import gc
 import json
-import threading
 from collections.abc import Collection, Iterator
 from contextlib import closing
 from dataclasses import replace
@@ -22,6 +21,7 @@ from linkgauge.orchestrator.fabric.matching import matched, named_hosts
 from linkgauge.orchestrator.fabric.topology import Topology
 from linkgauge.orchestrator.model import roster
 from linkgauge.orchestrator.model.errors import InputError
+from linkgauge.orchestrator.model.interrupts import Interrupt
 from linkgauge.orchestrator.model.switch_graph import SwitchGraph
 from linkgauge.orchestrator.model.units import counted, format_seconds, format_size
 from linkgauge.orchestrator.plan.loader import load_plan
@@ -66,7 +66,7 @@ def plan(
         cluster.switch_graph = _graph_of(fabric, nics)
     else:
         with closing(LocalDispatcher()) as dispatcher:
-            agents = Agents(dispatcher, threading.Event())
+            agents = Agents(dispatcher, Interrupt())
             cluster = discover(agents, ranks, gpus, loaded.run.leaves_busy_gpus)
     fitted, out = outline(loaded, cluster), console()
     cabling: dict[str, Any] = {"ok": True, "findings": [], "bad_hosts": [], "notes": []}

@@ -6,13 +6,7 @@ from contextlib import contextmanager
 from typing import Protocol
 
 from linkgauge.orchestrator.dispatch.launcher import find_launcher
-from linkgauge.orchestrator.model.errors import (
-    InputError,
-    LinkgaugeError,
-    Stopped,
-    explained,
-    option,
-)
+from linkgauge.orchestrator.model.errors import InputError, Stopped, explained, option
 from linkgauge.workers.protocol.inventory import MpiSupport
 
 
@@ -56,7 +50,7 @@ def dispatching(choice: str) -> Iterator[Dispatcher | None]:
         yield dispatcher
         code = 0
     except Exception as error:
-        code = (error if isinstance(error, LinkgaugeError) else explained(error)).exit_code
+        code = explained(error).exit_code
         raise
     finally:
         if dispatcher:

@@ -82,7 +82,7 @@ def _explained(error: BaseException) -> LinkgaugeError:
     """Explain an error. MPI raises on healthy ranks when another dies, so no rank is named."""
     if isinstance(error, MPI.Exception):
         return Stopped(f"MPI has failed, as it may when a node does: {str(error).splitlines()[-1]}")
-    return error if isinstance(error, LinkgaugeError) else explained(error)
+    return explained(error)
 
 
 def _unlink_shared_memory() -> None:

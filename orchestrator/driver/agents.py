@@ -1,7 +1,6 @@
 """Send requests to many agents at once, and wait for their replies."""
 
 import math
-import threading
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
@@ -12,7 +11,7 @@ from linkgauge.orchestrator.dispatch import Dispatcher
 from linkgauge.orchestrator.driver.liveness import Liveness
 from linkgauge.orchestrator.model.errors import Stopped
 from linkgauge.orchestrator.model.grouping import grouped
-from linkgauge.orchestrator.model.interrupts import cause_of
+from linkgauge.orchestrator.model.interrupts import Interrupt
 from linkgauge.workers.host.identity import machine_id
 from linkgauge.workers.protocol.messages import ALIVE, AgentRequest, Cancel, Failure
 from linkgauge.workers.protocol.wire import GAP, decode_each, encode, encode_each, encode_fields
@@ -55,7 +54,7 @@ class Agents:
     def __init__(
         self,
         dispatcher: Dispatcher,
-        interrupt: threading.Event,
+        interrupt: Interrupt,
         warn: Callable[[str], None] = lambda _: None,
     ) -> None:
         self.dispatcher = dispatcher
@@ -222,4 +221,4 @@ class Agents:
 
     def check_interrupt(self) -> None:
         if self._interrupt.is_set():
-            raise Stopped(cause_of(self._interrupt))
+            raise Stopped(self._interrupt.cause)

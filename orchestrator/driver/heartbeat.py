@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from linkgauge.orchestrator.driver.liveness import Liveness
-from linkgauge.orchestrator.model.errors import InternalError, LinkgaugeError, explained
+from linkgauge.orchestrator.model.errors import InternalError, explained
 from linkgauge.orchestrator.store.names import HEARTBEAT
 
 _HEARTBEAT_S = 1.0
@@ -93,9 +93,7 @@ def heartbeat(directory: Path, liveness: Liveness) -> Iterator[None]:
     try:
         yield
     except BaseException as error:
-        failure = (
-            error if isinstance(error, LinkgaugeError | KeyboardInterrupt) else explained(error)
-        )
+        failure = error if isinstance(error, KeyboardInterrupt) else explained(error)
         raise
     finally:
         ended.set()

@@ -22,7 +22,8 @@ from linkgauge.orchestrator.driver.topology import KnownFabric, stored_graph
 from linkgauge.orchestrator.driver.tracing import trace_fabric
 from linkgauge.orchestrator.fabric.topology import Topology
 from linkgauge.orchestrator.model import roster
-from linkgauge.orchestrator.model.errors import FatalStop, LinkgaugeError, Stopped, explained
+from linkgauge.orchestrator.model.errors import FatalStop, Stopped, explained
+from linkgauge.orchestrator.model.interrupts import Interrupt
 from linkgauge.orchestrator.model.switch_graph import SwitchGraph
 from linkgauge.orchestrator.plan.model import Plan
 from linkgauge.orchestrator.planner.outline import outline
@@ -55,7 +56,7 @@ def run(
     dispatcher: Dispatcher,
     options: Options,
     listener: RunListener,
-    interrupt: threading.Event,
+    interrupt: Interrupt,
 ) -> None:
     """Run a plan. `InputError` comes before anything is written, and `Stopped` keeps the rows."""
     _remove_polars_signal_hook()
@@ -130,7 +131,7 @@ def run(
             Session(fitted.plan, agents, setups, health, writer, listener).run(progress)
         except Exception as error:
             health.mark_lost(agents.lost, agents.own_host())
-            stop = error if isinstance(error, LinkgaugeError) else explained(error)
+            stop = explained(error)
             record["stopped_because"] = str(stop)
             record["may_resume"] = isinstance(stop, Stopped) and not isinstance(stop, FatalStop)
             raise

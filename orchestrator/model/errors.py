@@ -97,6 +97,8 @@ class PlanError(InputError):
 
 def explained(error: BaseException) -> LinkgaugeError:
     """Turn an error that nothing expected into a limit of the system, or a fault of linkgauge."""
+    if isinstance(error, LinkgaugeError):
+        return error
     number = error.errno if isinstance(error, OSError) else None
     # Python and Polars report a refused thread or file in words alone.
     said = (n for n in _LIMITS if os.strerror(n) in str(error) or _SAID.get(n, "\0") in str(error))

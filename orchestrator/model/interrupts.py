@@ -33,11 +33,7 @@ def missed_deadline(seconds: float) -> str:
     return f"it could not finish within its deadline of {format_seconds(seconds)}"
 
 
-def cause_of(interrupt: threading.Event) -> str:
-    return interrupt.cause if isinstance(interrupt, Interrupt) else INTERRUPTED
-
-
-def handler_that_sets(interrupt: threading.Event) -> Callable[[int, object], None]:
+def handler_that_sets(interrupt: Interrupt) -> Callable[[int, object], None]:
     """Return a handler that sets the event. A second Ctrl-C, five seconds later, raises."""
     first_s: float | None = None
 

@@ -1,7 +1,6 @@
 """Run one `linkgauge tb`: from its arguments and variables, through plans, to an exit code."""
 
 import tempfile
-import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
@@ -14,6 +13,7 @@ from linkgauge.orchestrator.driver.agents import Agents
 from linkgauge.orchestrator.driver.startup import discover_hosts
 from linkgauge.orchestrator.model.cluster import Cluster
 from linkgauge.orchestrator.model.errors import InputError, Stopped
+from linkgauge.orchestrator.model.interrupts import Interrupt
 from linkgauge.orchestrator.model.roster import assign
 from linkgauge.orchestrator.model.units import counted
 from linkgauge.orchestrator.plan.cfg import language, translation
@@ -45,7 +45,7 @@ def run(
     environ: Mapping[str, str],
     dispatching: Callable[[], AbstractContextManager[Dispatcher]],
     output: Output,
-    interrupt: threading.Event,
+    interrupt: Interrupt,
     gpus: Sequence[int] | None = None,
     kept: Path | None = None,
     letter_u: str | None = None,

@@ -1,12 +1,12 @@
 """These agents run under the real driver. They move nothing, and report the rates they are told."""
 
 import socket
-import threading
 import time
 from itertools import accumulate
 
 from linkgauge.orchestrator.driver import loop
 from linkgauge.orchestrator.judge.check.verdict import check
+from linkgauge.orchestrator.model.interrupts import Interrupt
 from linkgauge.orchestrator.plan.loader import parse_plan
 from linkgauge.orchestrator.results.query import Results
 from linkgauge.orchestrator.store.reader import open_run
@@ -113,7 +113,7 @@ class Silent:
 def drive(directory, plan, dispatcher, listener=None, **options):
     """Run a plan, given as YAML, and open its run."""
     options, listener = loop.Options(directory, **options), listener or Silent()
-    loop.run(parse_plan(plan, "plan.yaml"), dispatcher, options, listener, threading.Event())
+    loop.run(parse_plan(plan, "plan.yaml"), dispatcher, options, listener, Interrupt())
     return open_run(directory)
 
 

@@ -1,10 +1,10 @@
 """Run `linkgauge tb` with simulated GPUs under the real driver."""
 
 import re
-import threading
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
+from linkgauge.orchestrator.model.interrupts import Interrupt
 from linkgauge.orchestrator.transferbench import session
 from linkgauge.orchestrator.transferbench.printer import Output
 from linkgauge.workers.protocol.inventory import NumaNode, PcieLink
@@ -68,7 +68,7 @@ def tb(
         environ,
         dispatcher,
         output,
-        threading.Event(),
+        Interrupt(),
         None,
         keep,
         letter_u,

@@ -3,7 +3,6 @@
 import json
 import random
 import shutil
-import threading
 from dataclasses import replace
 from itertools import count
 
@@ -18,6 +17,7 @@ from linkgauge.orchestrator.cli import main
 from linkgauge.orchestrator.driver import loop
 from linkgauge.orchestrator.judge.compare import significance
 from linkgauge.orchestrator.judge.compare.comparison import compare
+from linkgauge.orchestrator.model.interrupts import Interrupt
 from linkgauge.orchestrator.plan.loader import parse_plan
 from linkgauge.orchestrator.present.comparison import comparison_blocks
 from linkgauge.orchestrator.results.query import open_results
@@ -60,7 +60,7 @@ def run(tmp_path):
         directory = tmp_path / str(next(names))
         plan = parse_plan(f"counters: {{groups: []}}\ntests: [{tests}]", "plan.yaml")
         dispatcher = WithBackgrounds(inventories, rate, **options)
-        loop.run(plan, dispatcher, loop.Options(directory, dead=dead), Silent(), threading.Event())
+        loop.run(plan, dispatcher, loop.Options(directory, dead=dead), Silent(), Interrupt())
         return open_results(directory)
 
     return run

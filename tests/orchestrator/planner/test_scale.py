@@ -1,6 +1,5 @@
 """The short cuts that large surveys take must change nothing. benchmarks/scale.py times them."""
 
-import threading
 from collections import Counter
 from dataclasses import fields, replace
 
@@ -12,6 +11,7 @@ from linkgauge.orchestrator.driver import loop
 from linkgauge.orchestrator.judge.check import retests
 from linkgauge.orchestrator.judge.check.verdict import check
 from linkgauge.orchestrator.model.errors import PlanError
+from linkgauge.orchestrator.model.interrupts import Interrupt
 from linkgauge.orchestrator.model.roster import assign, described
 from linkgauge.orchestrator.plan.loader import parse_plan
 from linkgauge.orchestrator.planner import summaries
@@ -138,7 +138,7 @@ def surveyed(tmp_path_factory):
     agents = ClusterDispatcher(SimulatedCluster(66, faults=[SlowHost(47, 0.8)]))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(retests, "_ROWS_AT_ONCE", 2000)
-        loop.run(plan, agents, loop.Options(directory), Silent(), threading.Event())
+        loop.run(plan, agents, loop.Options(directory), Silent(), Interrupt())
     return open_run(directory)
 
 

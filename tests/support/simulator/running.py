@@ -1,12 +1,12 @@
 """Runs plans on a simulated cluster, and holds the verdict to the truth."""
 
-import threading
 from dataclasses import dataclass
 from functools import cached_property
 
 from linkgauge.orchestrator.driver import loop
 from linkgauge.orchestrator.fabric.merging import merged
 from linkgauge.orchestrator.judge.check.verdict import check
+from linkgauge.orchestrator.model.interrupts import Interrupt
 from linkgauge.orchestrator.plan.loader import load_plan, parse_plan
 from linkgauge.orchestrator.results.query import Results
 from linkgauge.orchestrator.store.reader import StoredRun, open_run
@@ -106,5 +106,5 @@ def topology_of(cluster, files=()):
 
 def _run(directory, cluster, plan, seed, files):
     options = loop.Options(directory, topology=topology_of(cluster, files))
-    loop.run(plan, ClusterDispatcher(cluster, seed), options, Silent(), threading.Event())
+    loop.run(plan, ClusterDispatcher(cluster, seed), options, Silent(), Interrupt())
     return SimulatedRun(cluster, open_run(directory))
