@@ -1,1 +1,1 @@
-"""A run directory: manifest.json and four Parquet datasets."""
+"""A run directory holds manifest.json, and a folder of Parquet files for each dataset."""

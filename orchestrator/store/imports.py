@@ -15,8 +15,8 @@ from linkgauge.orchestrator.store.files import LockedDirectory, unusable
 from linkgauge.orchestrator.store.manifest import Manifest, describe_without_plan, now
 from linkgauge.orchestrator.store.names import MANIFEST
 from linkgauge.orchestrator.store.reader import open_run, reading
-from linkgauge.orchestrator.store.schema import SCHEMAS
-from linkgauge.orchestrator.store.writer import check_free
+from linkgauge.orchestrator.store.schema import DATASETS_OF_EVERY_RUN, SCHEMAS
+from linkgauge.orchestrator.store.writer import add_missing_first_parts, check_free
 
 _ENTRY = b"linkgauge.import"
 _LABELS = [name for name in SCHEMAS["counters"].names if name != "value"]
@@ -61,12 +61,10 @@ def _open_or_create(locked: LockedDirectory, origin: Origin) -> Manifest:
         new = describe_without_plan("import", origin.file)
         locked.write_manifest(new | {"status": "complete", "ended": now()})
     manifest = open_run(locked.path).manifest
-    for name, schema in SCHEMAS.items():
-        folder = locked.path / name
-        if manifest.get("kind") == "import" and not (folder / "part-000000.parquet").exists():
-            folder.mkdir(exist_ok=True)
-            locked.write_part(name, "000000", schema.empty_table())
-        if not folder.is_dir() and name != "nics":  # Format 1 has no NICs.
+    if manifest.get("kind") == "import":
+        add_missing_first_parts(locked)
+    for name in DATASETS_OF_EVERY_RUN:
+        if not (locked.path / name).is_dir():
             raise InputError(f"{locked.path} is not a whole run: {name}/ is missing.")
     return manifest
 

@@ -1,6 +1,8 @@
 """These names are a run's other files. The Slurm supervisor reads them without importing Arrow."""
 
 MANIFEST = "manifest.json"
+FIRST_PART = "part-000000.parquet"
+"""Each dataset begins with this empty file, so that readers find its columns from the start."""
 HEARTBEAT = ".alive"
 SUMMARY = ".summary"
 """This file saves `history` from judging the run again. It may be deleted at any time."""

@@ -8,6 +8,8 @@ from pathlib import Path
 import polars as pl
 
 from linkgauge.orchestrator.store.manifest import Manifest
+from linkgauge.orchestrator.store.names import FIRST_PART
+from linkgauge.orchestrator.store.schema import DATASETS_OF_EVERY_RUN
 
 _NUMBERED = re.compile(r"part-(\d{6,})\.parquet")
 _IMPORTED = re.compile(r"part-import-[0-9a-f]{16}-[0-9a-f]{16}\.parquet")
@@ -57,10 +59,10 @@ def _listed(directory: Path, manifest: Manifest, dataset: str) -> dict[str, int 
     listed = dict(manifest.get("files", {}).get(dataset, {}))
     if dataset == "counters":
         listed |= {entry["part"]: entry["rows"] for entry in manifest.get("imports", ())}
-    if "files" in manifest or dataset in ("nics", "cables", "forwarding", "traces"):
+    if "files" in manifest or dataset not in DATASETS_OF_EVERY_RUN:
         return listed
     # Format 1 has no list, NICs or cables. Devices come first, and iterations before results.
-    names, is_complete = ["part-000000.parquet"], manifest["status"] == "complete"
+    names, is_complete = [FIRST_PART], manifest["status"] == "complete"
     if dataset == "results":
         found = sorted(path.name for path in directory.glob("iterations/part-??????.parquet"))
         names += found if is_complete else found[:-1]

@@ -15,10 +15,11 @@ from linkgauge.orchestrator.model.conditions import UNPLANNED
 from linkgauge.orchestrator.model.errors import InputError
 from linkgauge.orchestrator.store.files import LockedDirectory, unusable
 from linkgauge.orchestrator.store.manifest import Manifest
-from linkgauge.orchestrator.store.names import MANIFEST, ROSTER, SET_ASIDE
+from linkgauge.orchestrator.store.names import FIRST_PART, MANIFEST, ROSTER, SET_ASIDE
 from linkgauge.orchestrator.store.parts import Part
 from linkgauge.orchestrator.store.reader import StoredRun, rows_of
 from linkgauge.orchestrator.store.schema import SCHEMAS
+from linkgauge.orchestrator.store.writer import add_missing_first_parts
 from linkgauge.workers.protocol.inventory import MpiSupport
 from linkgauge.workers.protocol.wire import decode, encode
 
@@ -68,9 +69,7 @@ def prepare_to_resume(
         keys = ["step_id", "step_index", "test_index", "condition"]
         steps = pl.concat(run.scan("results", lambda rows: rows.select(keys).unique()))
         _rewrite_parts(directory, run, steps["step_id"].to_arrow())
-        for name, schema in SCHEMAS.items():
-            if not (run.directory / name / "part-000000.parquet").exists():
-                directory.write_part(name, "000000", schema.empty_table())
+        add_missing_first_parts(directory)
     except OSError as error:
         raise unusable(directory.path, error) from None
     run = replace(run)  # This lists the files again.
@@ -161,5 +160,5 @@ def clear_unstarted(directory: LockedDirectory) -> None:
     if (directory.path / ROSTER).exists() and not (directory.path / MANIFEST).exists():
         for name in SCHEMAS:
             with suppress(OSError):
-                (directory.path / name / "part-000000.parquet").unlink(missing_ok=True)
+                (directory.path / name / FIRST_PART).unlink(missing_ok=True)
                 (directory.path / name).rmdir()

@@ -12,6 +12,8 @@ Row = Mapping[str, Any]
 """A row of any dataset maps the names of its columns to their values."""
 
 FORMAT_VERSION = 2
+DATASETS_OF_EVERY_RUN = ("devices", "counters", "iterations", "results")
+"""The other datasets came later, so an older run has no folders for them."""
 FAULTS = ("corrupt", "failed", "timeout")
 """These are the values of `status` other than `ok` and `skipped`."""
 FLAGS = {

@@ -15,7 +15,7 @@ import pyarrow as pa
 from linkgauge.orchestrator.model.errors import FatalStop, InputError, option
 from linkgauge.orchestrator.store.files import LockedDirectory, unusable
 from linkgauge.orchestrator.store.manifest import Manifest, now
-from linkgauge.orchestrator.store.names import MANIFEST
+from linkgauge.orchestrator.store.names import FIRST_PART, MANIFEST
 from linkgauge.orchestrator.store.reader import empty_rows
 from linkgauge.orchestrator.store.schema import SCHEMAS
 
@@ -52,6 +52,13 @@ def check_free(directory: Path) -> None:
             f"{directory} already holds {what}, which is never overwritten. "
             f"Give {option('-o')} another directory{resume}."
         )
+
+
+def add_missing_first_parts(directory: LockedDirectory) -> None:
+    for name, schema in SCHEMAS.items():
+        if not (path := directory.path / name / FIRST_PART).exists():
+            path.parent.mkdir(exist_ok=True)
+            directory.write_table(path, schema.empty_table())
 
 
 class RunWriter:

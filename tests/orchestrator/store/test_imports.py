@@ -6,6 +6,7 @@ import fcntl
 import io
 import json
 import re
+import shutil
 from contextlib import closing
 
 import pandas as pd
@@ -18,6 +19,7 @@ from linkgauge.orchestrator.importers import read_export
 from linkgauge.orchestrator.model.errors import InputError
 from linkgauge.orchestrator.store.files import LockedDirectory
 from linkgauge.orchestrator.store.manifest import describe_without_plan
+from linkgauge.orchestrator.store.reader import open_run
 from linkgauge.orchestrator.store.writer import RunWriter
 from tests.support.exports import (
     DATA,
@@ -93,6 +95,16 @@ def test_a_run_is_refused_while_it_is_written_and_keeps_its_files_after():
     assert {path: path.read_bytes() for path in before} == before
     added = counters().query("source == 'ncu'")
     assert (len(counters()), set(added.host), set(added.device)) == (21 + 8, {"node7"}, {"R0G1"})
+
+
+@pytest.mark.parametrize("name", ["format-1", "format-2"])
+def test_a_run_from_before_some_datasets_takes_an_import(name):
+    before = open_run(shutil.copytree(DATA / name, RUN)).table("counters").num_rows
+    add(H200)
+    run = open_run(RUN)
+    assert (run.table("counters").num_rows, run.damage) == (before + 8, [])
+    shutil.rmtree(RUN / "results")
+    assert "results/ is missing" in add(H200, code=2)
 
 
 def test_a_directory_has_one_writer_at_a_time():
