@@ -13,9 +13,13 @@ from linkgauge.orchestrator.driver.rows.networks import add_flows, add_networks,
 from linkgauge.orchestrator.driver.rows.outcome import Outcome, PackedIntervals
 from linkgauge.orchestrator.driver.rows.samples import GpuStates, HostSamples
 from linkgauge.orchestrator.model.cluster import Cluster
+from linkgauge.orchestrator.model.hosts import host_list
 from linkgauge.orchestrator.planner.steps import PlannedStep
 from linkgauge.orchestrator.store.columns import Columns, to_frame
 from linkgauge.orchestrator.store.schema import FAULTS, SCHEMAS
+
+_Fault = tuple[int, str, str, str | None]
+"""This is a measured op's index, and its status, reason and code."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +64,8 @@ def build_rows(
     """Return a step's rows. Its place in the run, `run_id` and `step_index`, is left null."""
     rows = describe_step(step, cluster)
     places = dict(zip(rows.values("op_index"), range(len(rows)), strict=True))
-    for index, status, reason, code in _faults(step, outcome, cluster):
+    faults = [*_faults(step, outcome, cluster)] or _faults_of_other_hosts(step, outcome, cluster)
+    for index, status, reason, code in faults:
         ends = sorted(outcome.faulty_ends.get((index, code or ""), ()), reverse=True) or None
         if code == "no_gpudirect":  # Many GPUs lack it by design.
             rows.update(places[index], status="skipped", skip_code=code)
@@ -101,10 +106,8 @@ def _beside_broken_limits(
             yield routed.index, reason
 
 
-def _faults(
-    step: PlannedStep, outcome: Outcome, cluster: Cluster
-) -> Iterator[tuple[int, str, str, str | None]]:
-    """Yield the index, status, reason and code of each measured op that did not end well."""
+def _faults(step: PlannedStep, outcome: Outcome, cluster: Cluster) -> Iterator[_Fault]:
+    """Yield each measured op that did not end well."""
     if not (outcome.failures or outcome.cancelled or outcome.faults or outcome.op_failures):
         return
 
@@ -134,3 +137,20 @@ def _faults(
             yield routed.index, "failed", cause, None
         elif fault := outcome.faults.get(routed.index) or corrupt_hosts.get(host):
             yield routed.index, "corrupt", fault, None
+
+
+def _faults_of_other_hosts(step: PlannedStep, outcome: Outcome, cluster: Cluster) -> list[_Fault]:
+    """Fail all measured ops for a fault in the background that no op of its hosts can report.
+
+    Even for wrong data the status is not `corrupt`, which would put the blame on their own hosts.
+    """
+    for routed in step.ops if step.has_background else ():
+        own = outcome.op_failures.get(routed.index)
+        if own and own.code == "no_gpudirect":  # That is no fault.
+            continue
+        failure = outcome.failure_of(routed.op) or own
+        if cause := failure.cause if failure else outcome.faults.get(routed.index):
+            hosts = host_list(set(map(cluster.host, routed.op.devices)))
+            reason = f"in the background on {hosts}, {cause}"
+            return [(r.index, "failed", reason, None) for r in step.ops if not r.op.background]
+    return []

@@ -5,7 +5,7 @@ import pytest
 from linkgauge.orchestrator.driver.rows.builder import build_rows
 from linkgauge.orchestrator.driver.rows.outcome import Outcome
 from linkgauge.orchestrator.model.roster import assign
-from linkgauge.workers.protocol.messages import Failure, SeriesKey
+from linkgauge.workers.protocol.messages import Failure, OpFailure, SeriesKey
 from tests.support.clusters import inventory, linked_gpus, steps_of, two_sockets
 from tests.support.intervals import ran, samples_of
 
@@ -53,6 +53,24 @@ def test_a_failed_rank_costs_only_its_own_ops():
     test = "{pattern: transfers, transfers: C0->C0->C0}"
     rows = rows_of(test, ran(0, 1), cluster=cluster, failures={1: Failure("timeout", "late")})
     assert [(row["status"], row["reason"]) for row in rows] == [("ok", None), ("timeout", "late")]
+
+
+@pytest.mark.parametrize(
+    "outcome",
+    [
+        {"faults": {1: "broken"}},
+        {"op_failures": {1: OpFailure("failed", "unreachable", "broken")}},
+        {"failures": {3: Failure("failed", "broken")}},
+    ],
+)
+def test_a_fault_of_the_traffic_between_other_hosts_is_told_and_blames_no_victim(outcome):
+    cluster = assign([inventory(f"node{number}") for number in range(4)], None)
+    hosts = "workload_hosts: 'node[0-1]', traffic_hosts: 'node[2-3]'"
+    test = f"{{pattern: interference, workload: incast, traffic: incast, {hosts}}}"
+    step = steps_of(test, cluster)[1]
+    (row,) = build_rows(step, Outcome({0: ran(1, 1), 1: ran(0, 3)}, **outcome), (), cluster).results
+    assert (row["status"], row["failure_code"]) == ("failed", None)
+    assert row["reason"] == "in the background on node[2-3], broken"
 
 
 @pytest.mark.parametrize(
