@@ -19,6 +19,8 @@ from linkgauge.version import __version__
 from linkgauge.workers.protocol.inventory import Inventory
 
 _DIFFERENCES_SHOWN = 8
+_JUDGED_RUN_KEYS = ("nics_up", "min_nic_gbit_per_s")
+"""The verdict takes these from the manifest. Other keys, such as the deadline, may change."""
 _RESUMABLE_VERSIONS = ("0.1.0", __version__)
 """These releases give the same steps the same ids, and write a roster that this one reads."""
 
@@ -46,6 +48,8 @@ def check_same_plan(earlier: StoredRun, plan: Plan) -> None:
             "in use by now. Start a new run."
         )
     changes = list(_differences("counters", old["counters"], new["counters"]))
+    for key in _JUDGED_RUN_KEYS:
+        changes += _differences(f"run.{key}", old.get("run", {}).get(key), new["run"][key])
     for before, after in zip_longest(old["tests"], new["tests"]):
         test = before or after
         title = title_of(test["name"], test["sweep"])

@@ -27,13 +27,13 @@ class Samplers:
         clock: Clock,
         counters: Counters,
         warn: Callable[[str], None],
+        lost: list[str],
     ) -> None:
-        self._agents, self._clock, self._warn = agents, clock, warn
+        """`lost` gets a phrase for each source of counters that ends before the run does."""
+        self._agents, self._clock, self._warn, self._lost = agents, clock, warn, lost
         self._period_ns = round(1e9 / counters.rate)
         self._windows: list[StepWindow] = []
         self._collected_ns = 0
-        self.lost: list[str] = []
-        """Each phrase tells of counters that ended before the run did."""
         self._ranks = sorted(cluster.first_ranks().values()) if counters.groups else []
         requests = {
             rank: m.StartSampling(counters.rate, counters.chosen_groups, _gpus(cluster, rank))
@@ -82,7 +82,8 @@ class Samplers:
         return [samples for samples in found if samples.block.times_ns]
 
     def _lose(self, phrase: str) -> None:
-        self.lost.append(phrase)
+        if phrase not in self._lost:
+            self._lost.append(phrase)
         self._warn(f"{phrase}.")
 
     def _ask(self, requests: Mapping[int, object], timeout_s: float) -> dict[int, Any]:

@@ -72,7 +72,10 @@ class Session:
         self._replace_workers(setups)
         self._clock = Clock(agents, self._cluster)
         self._runner = StepRunner(agents, self._clock, self._cluster, self._warn)
-        self._samplers = Samplers(agents, self._cluster, self._clock, plan.counters, self._warn)
+        lost = writer.manifest.setdefault("lost_counters", [])
+        self._samplers = Samplers(
+            agents, self._cluster, self._clock, plan.counters, self._warn, lost
+        )
         self._devices = DeviceIndex(device_rows(self._cluster), nic_rows(self._cluster))
         for host, offset in self._clock.offsets.items():
             entry, sampling = writer.manifest["hosts"][host], self._samplers.sources.get(host)
@@ -91,7 +94,7 @@ class Session:
                 self._run_step(step)
         self._add_samples(self._samplers.collect())
         self._replace_workers(())
-        self._writer.manifest |= {"status": "complete", "lost_counters": self._samplers.lost}
+        self._writer.manifest["status"] = "complete"
 
     def _stored(self) -> Results:
         self._writer.flush()

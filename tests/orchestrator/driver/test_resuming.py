@@ -19,7 +19,7 @@ from linkgauge.orchestrator.results.query import Results
 from linkgauge.orchestrator.store.files import LockedDirectory
 from linkgauge.orchestrator.store.reader import open_run
 from linkgauge.orchestrator.store.schema import SCHEMAS
-from linkgauge.workers.protocol.messages import Setup
+from linkgauge.workers.protocol.messages import Collect, Samples, Sampling, Setup, StartSampling
 from tests.support.clusters import gpu, inventory, linked_gpus
 from tests.support.commands import FLUSHING_OFTEN, ROOT, invoke
 from tests.support.simulated import Silent, SimulatedDispatcher, drive
@@ -120,6 +120,7 @@ def test_a_gpu_that_has_another_ordinal_is_still_the_same_device(tmp_path):
             "test incast was added",
         ),
         (PLAN.replace("[]", "[net]"), HOSTS, r'counters.groups was \[\], and is now \["net"\]'),
+        (PLAN + "\nrun: {nics_up: ib0}", HOSTS, 'run.nics_up was null, and is now "ib0"'),
         (PLAN, [inventory("stranger")], r"none of its hosts is here.*node\[1-6\]"),
     ],
 )
@@ -128,7 +129,7 @@ def test_what_has_changed_is_named_and_nothing_is_touched(tmp_path, plan, hosts,
     with pytest.raises(InputError, match=message):
         go(tmp_path, hosts, plan)
     assert {path: path.read_bytes() for path in before} == before
-    resumed = go(tmp_path, plan=PLAN.replace("1MiB", "1024K") + " # a remark")
+    resumed = go(tmp_path, plan=PLAN.replace("1MiB", "1024K") + " # a remark\nrun: {deadline: 1h}")
     assert "ok" in Results(resumed).statuses.keys() <= {"ok", "skipped"}
 
 
@@ -141,6 +142,22 @@ def test_a_study_that_was_cut_short_is_run_again_whole(tmp_path):
     assert run.table("results")["mean_slowdown"].drop_null().to_pylist() == pytest.approx(
         [1.0] * 12
     )
+
+
+def test_counters_that_were_lost_before_the_stop_stay_on_record(tmp_path):
+    class Sampled(SimulatedDispatcher):
+        def _answer(self, agent, request):
+            if isinstance(request, StartSampling):
+                return Sampling({}, {})
+            if isinstance(request, Collect):
+                return Samples((), {})
+            return super()._answer(agent, request)
+
+    plan = PLAN.replace("[]", "[net]")
+    stopped(tmp_path, 1, hosts=HOSTS[:2], plan=plan)
+    run = drive(tmp_path, plan, Sampled(HOSTS[:2], lambda op, alone: 10.0), resume=True)
+    lost = [f"node{number}: no more counters: nothing to sample" for number in (1, 2)]
+    assert run.manifest["lost_counters"] == lost
 
 
 def test_iterations_that_landed_without_their_results_are_not_kept_twice(tmp_path):
