@@ -3,7 +3,7 @@
 Only the driver knows which workers have been replaced, so only it can make all members agree.
 """
 
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Callable, Collection, Mapping, Set
 from typing import Any
 
 from linkgauge.orchestrator.driver.agents import START_TIMEOUT_S, Agents
@@ -54,8 +54,8 @@ class KeptCommunicators:
         self._steps = 1
         return "reuse" if has_rails else "build"
 
-    def distrust(self) -> None:
-        """A worker has failed, and so its peers' communicators lack a member."""
+    def invalidate(self) -> None:
+        """Reuse nothing, since a worker has failed and its peers' communicators lack a member."""
         self._kept = _NONE
 
     def _leave(self, ranks: Set[int], step: PlannedStep, kept: Communicators = _NONE) -> None:
@@ -102,7 +102,7 @@ class KeptCommunicators:
         """Return the replies and the first failure, if any. Workers that failed are replaced."""
         agents = self._agents
 
-        def dependents(lost: Any) -> Any:
+        def dependents(lost: Collection[int]) -> Collection[int]:
             return requests.keys() if any(rank in requests for rank in lost) else ()
 
         replies = agents.ask(requests, step.timeout_s, dependents=dependents)

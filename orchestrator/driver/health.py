@@ -5,7 +5,6 @@ A node here is a host, or a rank where the run has only one host.
 
 import socket
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 from linkgauge.orchestrator.model.bound_paths import BoundPath
 from linkgauge.orchestrator.model.cluster import Cluster
@@ -14,6 +13,7 @@ from linkgauge.orchestrator.model.grouping import grouped
 from linkgauge.orchestrator.model.hosts import host_list, nic_list
 from linkgauge.orchestrator.model.networks import NicKey
 from linkgauge.orchestrator.model.units import counted
+from linkgauge.orchestrator.store.manifest import Manifest
 from linkgauge.workers.protocol.messages import Failure
 
 Node = str | int
@@ -23,20 +23,12 @@ _OVER: dict[BoundPath, str] = {"tcp": "", "rdma": " over RDMA"}
 
 
 class Health:
-    """This leaves nodes out of `cluster`, and adds them to `records`, the manifest's `left_out`.
+    """This takes nodes and NICs out of `cluster`, and records them in the manifest."""
 
-    It does the same for NICs that are down, with `nic_records` and the manifest's `down_nics`.
-    """
-
-    def __init__(
-        self,
-        cluster: Cluster,
-        records: list[dict[str, Any]],
-        warn: Callable[[str], None],
-        nic_records: list[dict[str, str]] | None = None,
-    ) -> None:
-        self._nic_records = [] if nic_records is None else nic_records
-        self.cluster, self._records, self.warn = cluster, records, warn
+    def __init__(self, cluster: Cluster, manifest: Manifest, warn: Callable[[str], None]) -> None:
+        self.cluster, self.warn = cluster, warn
+        self._records = manifest["left_out"]
+        self._nic_records = manifest.setdefault("down_nics", [])
         self.nodes_are_hosts = len(cluster.hosts) > 1
         self.ranks_by_node = grouped(range(len(cluster.ranks)), self.node_of)
         self._failed: set[Node] = set()
@@ -75,7 +67,7 @@ class Health:
             host = self.cluster.ranks[rank].host
             self.leave_out(host, self.ranks_by_node[node], cause, is_at_fault)
 
-    def mark_down(self, nics: Sequence[NicKey], path: BoundPath = "tcp") -> None:
+    def mark_down(self, nics: Sequence[NicKey], path: BoundPath) -> None:
         """Skip the later ops of these NICs. Their hosts go on."""
         self._record_path(nics, path)
         for name, own in grouped(nics, lambda nic: nic[1]).items():
@@ -86,7 +78,7 @@ class Health:
             self._nic_records += [record for record in records if record not in self._nic_records]
             self.warn(f"{reason}, so its later ops are skipped.")
 
-    def mark_cut_off(self, switch: str, nics: Sequence[NicKey], path: BoundPath = "tcp") -> None:
+    def mark_cut_off(self, switch: str, nics: Sequence[NicKey], path: BoundPath) -> None:
         """Skip the later ops between these NICs of a leaf and all others."""
         reason = f"{nic_list(nics)} on {switch} reached no other switch{_OVER[path]}"
         self._record_path(nics, path)

@@ -15,7 +15,6 @@ from linkgauge.orchestrator.driver import manifest, resuming
 from linkgauge.orchestrator.driver.agents import Agents
 from linkgauge.orchestrator.driver.health import Health
 from linkgauge.orchestrator.driver.heartbeat import heartbeat
-from linkgauge.orchestrator.driver.manifest import device_rows, nic_rows
 from linkgauge.orchestrator.driver.session import RunListener, Session
 from linkgauge.orchestrator.driver.startup import Discovery, discover_hosts, worker_setups
 from linkgauge.orchestrator.driver.topology import KnownFabric, stored_graph
@@ -117,14 +116,14 @@ def run(
                 record["warnings"].append(text)
             listener.warn(text)
 
-        health = Health(cluster, record["left_out"], warn, record.setdefault("down_nics", []))
+        health = Health(cluster, record, warn)
         try:
             for text in (*plan.warnings, *progress.warnings, *fitted.warnings):
                 warn(text)
             if "devices" not in progress.with_rows:
-                writer.add("devices", device_rows(cluster))
+                writer.add("devices", manifest.device_rows(cluster))
             if "nics" not in progress.with_rows:
-                writer.add("nics", nic_rows(cluster))
+                writer.add("nics", manifest.nic_rows(cluster))
             for text in fabric.store(writer, progress.with_rows):
                 warn(text)
             _leave_out_absent(health, found, setups, options.dead)

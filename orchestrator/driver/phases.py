@@ -66,7 +66,7 @@ class StepRunner:
         holding = self._outcome.cancelled.keys() if release else self._ranks
         self._ask("release", Requests.to_all(holding - self._outcome.failures.keys(), m.Release()))
         if self._outcome.failures:
-            self._communicators.distrust()
+            self._communicators.invalidate()
         return self._outcome
 
     def forget_workloads(self) -> set[int]:

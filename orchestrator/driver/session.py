@@ -81,7 +81,7 @@ class Session:
             entry, sampling = writer.manifest["hosts"][host], self._samplers.sources.get(host)
             entry |= {"clock_offset_ns": offset.ns, "clock_error_ns": offset.error_ns}
             entry["counters"] = asdict(sampling) if sampling else None
-        self._replace_workers(())
+        self._leave_out_lost()
         writer.flush()
 
     def run(self, progress: StoredProgress) -> None:
@@ -93,7 +93,7 @@ class Session:
             for step in last_steps(self._plan, self._cluster, self._stored):
                 self._run_step(step)
         self._add_samples(self._samplers.collect())
-        self._replace_workers(())
+        self._leave_out_lost()
         self._writer.manifest["status"] = "complete"
 
     def _stored(self) -> Results:
@@ -151,8 +151,8 @@ class Session:
         try:
             whole = StepWindow(step.step_id, start_ns, self._clock.now_ns())
             # A study is profiled in its first repeat only.
-            is_left_out = step.study and (step.study.repeat != 0 or step.condition in UNPLANNED)
-            is_profiled = samplers.profiles and not is_left_out
+            is_later = step.study and (step.study.repeat != 0 or step.condition in UNPLANNED)
+            is_profiled = samplers.profiles and not is_later
             timed = _timed_window(step, outcome) if is_profiled else None
             samples = samplers.after_step(whole, timed)
         finally:  # The step is done, and is kept even if the run stops here.
@@ -184,13 +184,18 @@ class Session:
         self._writer.add_later("results", columns, result_rows, len(columns))
 
     def _replace_workers(self, ranks: Iterable[int]) -> None:
-        """Set up new workers for these ranks, and leave out the nodes that cannot go on."""
+        """Set up new workers for these ranks."""
         agents, left_out = self._agents, self._cluster.left_out
         requests = {r: self._setups[r] for r in ranks if r not in agents.lost and r not in left_out}
         for rank, reply in agents.ask_to_start(requests).items():
             if isinstance(reply, Failure) and rank not in agents.lost:
                 self._health.mark_failed(rank, f"a worker cannot open its devices: {reply.cause}")
-        if agents.lost.keys() - left_out.keys():
+        self._leave_out_lost()
+
+    def _leave_out_lost(self) -> None:
+        """Leave out the nodes whose agents are lost, and stop the run if too few are left."""
+        agents = self._agents
+        if agents.lost.keys() - self._cluster.left_out.keys():
             self._health.mark_lost(agents.lost, agents.own_host())
             self._writer.flush()
         self._health.check_enough_left()

@@ -39,7 +39,7 @@ def trace_fabric(
         for host, nic in rail.nics.items()
         if host in rank_of and is_usable(nic) and (address := address_of(nic))
     }
-    return _Discovery(agents, rank_of, nics).run()
+    return _Tracer(agents, rank_of, nics).run()
 
 
 def _surveyed_rails(plan: Plan, cluster: Cluster) -> list[NicRail]:
@@ -58,7 +58,7 @@ def _surveyed_rails(plan: Plan, cluster: Cluster) -> list[NicRail]:
     return list(dict.fromkeys(found))
 
 
-class _Discovery:
+class _Tracer:
     """A host that fails here only drops out. The steps find out what is wrong with it."""
 
     def __init__(

@@ -10,6 +10,7 @@ from linkgauge.orchestrator.model.cluster import Cluster
 from linkgauge.orchestrator.model.grouping import grouped
 from linkgauge.orchestrator.planner.cost import memory_by_hardware
 from linkgauge.orchestrator.planner.steps import PlannedStep
+from linkgauge.orchestrator.store.schema import FLAGS
 from linkgauge.workers.protocol.ops import TRANSPORTS, Chase, Collective, Compute, Device, Transfer
 from linkgauge.workers.protocol.tasks import RoutedOp
 
@@ -17,11 +18,7 @@ _LINE_BYTES = 128
 _MAX_AMD_L2_BYTES = 32 << 20
 """The eight dies of an MI300 or MI350 have this much L2 between them."""
 
-_IN_ORDER = (
-    *("fits_in_cache", "throttled", "unstable", "stalled"),
-    *("shared_gpu", "oversubscribed", "not_overlapped", "host_bound"),
-)
-BITS = {name: 1 << number for number, name in enumerate(_IN_ORDER)}
+BITS = {name: 1 << number for number, name in enumerate(FLAGS)}
 """While a step's rows are built, the flags of each are the bits of one number."""
 
 

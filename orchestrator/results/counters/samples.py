@@ -54,7 +54,7 @@ def with_rates(samples: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def parts_with_rates(results: Results, where: pl.Expr | bool = True) -> Iterator[pl.DataFrame]:
+def parts_with_rates(results: Results, where: pl.Expr | bool) -> Iterator[pl.DataFrame]:
     """Yield `with_rates` for one file at a time, with rates that carry on from the file before.
 
     Where there is a `rise`, `step_before` is the step of the sample that it started from.
