@@ -157,13 +157,15 @@ def _metric_line(item: Row) -> dict[str, str]:
     line["samples"] = f"{item['samples']:,}"
     for name in ("least", "mean", "most"):
         is_telling = item["samples"] > 1 or (name == "mean" and item["total"] is None)
-        line[name] = _quantity(item[name], item["level_unit"]) if is_telling else ""
+        line[name] = quantity(item[name], item["level_unit"]) if is_telling else ""
     if item["total"] is not None:
-        line["total"] = "at least " * (item["gaps"] > 0) + _quantity(item["total"], item["unit"])
+        line["total"] = "at least " * (item["gaps"] > 0) + quantity(item["total"], item["unit"])
     return line
 
 
-def _quantity(value: float, unit: str | None) -> str:
+def quantity(value: float, unit: str | None) -> str:
+    """Write a count in full, and any other value to three digits."""
     divisor, unit = units.with_prefix(unit or "", abs(value))
-    is_whole = divisor == 1 and value.is_integer()
-    return f"{round(value) if is_whole else units.format_number(value / divisor)} {unit}".strip()
+    is_whole = divisor == 1 and float(value).is_integer()
+    number = round(value) if is_whole else units.format_number(value / divisor)
+    return f"{number} {unit.replace('1/', '/')}".strip()

@@ -70,7 +70,10 @@ def hardware(results: Results) -> Iterator[Item]:
     """Put like hosts on one line, so that the odd one stands out."""
     gib = (pl.col("memory_bytes") / 2**30).round()
     pcie = pl.col("narrowest_gt_per_s", "narrowest_width")
-    kinds = results.device_index.frame.group_by(
+    # Several ranks may have the same GPU or NUMA node, each under a name of its own.
+    part = pl.when(pl.col("uuid") != "").then("uuid").otherwise("local_name")
+    parts = results.device_index.frame.filter(part.is_first_distinct().over("host"))
+    kinds = parts.group_by(
         "host", "is_gpu", "model", gib, "cache_bytes", "sm_count", pcie, maintain_order=True
     )
     alike = kinds.len().group_by(pl.exclude("host"), maintain_order=True).agg("host")

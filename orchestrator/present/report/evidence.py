@@ -9,6 +9,7 @@ from linkgauge.orchestrator.judge.crossings import FABRIC_KINDS
 from linkgauge.orchestrator.judge.findings import Finding
 from linkgauge.orchestrator.model.units import counted, period
 from linkgauge.orchestrator.present.blocks import Block, Table, Text, filled_table
+from linkgauge.orchestrator.present.counters import quantity
 from linkgauge.orchestrator.present.faults import Fault, Faults
 from linkgauge.orchestrator.present.report.crossing_flows import end_blocks, flow_blocks
 from linkgauge.orchestrator.present.report.identities import Identity, identities_of
@@ -104,7 +105,7 @@ def _figures(finding: Finding) -> dict[str, str]:
             return ""
         if metric := next((each for each in OF_OPS if each.unit == finding.unit), None):
             return metric.format(value)
-        return f"{value:,.4g} {finding.unit or ''}".strip()
+        return quantity(value, finding.unit)
 
     return {"measured": write(finding.measured), "expected": write(finding.expected)}
 

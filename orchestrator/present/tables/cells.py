@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from operator import itemgetter
 
+import polars as pl
+
 from linkgauge.orchestrator.model.grouping import grouped
 from linkgauge.orchestrator.model.units import (
     format_bit_rate,
@@ -13,7 +15,7 @@ from linkgauge.orchestrator.model.units import (
     rate_unit,
 )
 from linkgauge.orchestrator.present.blocks import Table
-from linkgauge.orchestrator.results.metrics import BANDWIDTH, metric_of
+from linkgauge.orchestrator.results.metrics import BANDWIDTH, Metric, metric_of
 from linkgauge.orchestrator.results.racks import Rack
 from linkgauge.orchestrator.store.schema import Row
 
@@ -82,6 +84,15 @@ def result_of(row: Row) -> str:
     if row["status"] != "ok":
         return str(row["status"])
     return metric_of(row["op"]).format(row["value"]) if row["value"] else "-"
+
+
+def format_speed(metric: Metric, speed: float | None) -> str:
+    """Write the value that a speed stands for, such as a latency, or a dash if there is none."""
+    return metric.format(metric.speed(speed)) if speed else "-"
+
+
+def format_median(metric: Metric, speeds: pl.Series) -> str:
+    return format_speed(metric, pl.select(pl.lit(speeds).median()).item())
 
 
 def bit_rate(gb_per_s: float | None, on_network: bool) -> str:

@@ -9,11 +9,7 @@ from linkgauge.orchestrator.model.grouping import grouped
 from linkgauge.orchestrator.model.units import counted, format_rate, format_seconds, format_size
 from linkgauge.orchestrator.present.blocks import Block, Text, filled_table
 from linkgauge.orchestrator.present.tables import cells
-from linkgauge.orchestrator.present.tables.cells import (
-    MAX_LINES,
-    name_of,
-    split,
-)
+from linkgauge.orchestrator.present.tables.cells import MAX_LINES, name_of, split
 from linkgauge.orchestrator.results.metrics import BANDWIDTH, metric_of
 from linkgauge.orchestrator.results.query import RecordedTest
 from linkgauge.orchestrator.results.spreads import CURVE_LAYOUTS, SLOWEST_SHOWN, Spread
@@ -65,8 +61,9 @@ def listing(rows: Sequence[Row], max_lines: int = MAX_LINES) -> Iterator[Block]:
         yield from digest(rows)
         return
     yield from filled_table(map(_op_line, rows), left=_WORDS)
-    if len(rows) > 1 and len(split(rows, "step_id")) == 1:
-        yield Text(cells.totals(rows))
+    transfers = [row for row in rows if row["op"] == "transfer"]
+    if len(transfers) > 1 and len(split(rows, "step_id")) == 1:
+        yield Text(cells.totals(transfers))
 
 
 def digest(rows: Sequence[Row]) -> Iterator[Block]:

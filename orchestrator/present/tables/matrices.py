@@ -107,21 +107,25 @@ def health(rows: Sequence[Row]) -> Iterator[Block]:
     """Give each GPU's host link a line, and show a matrix of the links between GPUs."""
     host_links = [row for row in rows if row["mode"] != "copy"]
     gpus = sorted(split(host_links, "executor_device"), key=lambda own: own[0]["dst_rank"])
-    lines = (
-        {
-            "GPU": read["dst_device"],
-            "host": read["dst_host"],
-            "memory": read["src_device"],
-            "read": cells.result_of(read),
-            "write": cells.result_of(later[0]) if later else ".",
-            "both ways": cells.result_of(_added(later[1:])) if later[1:] else ".",
-        }
-        for read, *later in gpus
-    )
+    lines = map(_host_link_line, gpus)
     yield from digest(host_links) if gpus[MAX_LINES:] else filled_table(lines, ("host", "memory"))
     copies = (row for row in rows if row["mode"] == "copy")
     if peers := [row for row in copies if row["src_device"] != row["dst_device"]]:
         yield from all_at_once(peers)
+
+
+def _host_link_line(rows: Sequence[Row]) -> dict[str, str]:
+    """A stopped or damaged run may lack any of the GPU's three steps."""
+    first = rows[0]
+    line = {
+        "GPU": first["executor_device"],
+        "host": first["src_host"],
+        "memory": first["src_device" if first["mode"] == "read" else "dst_device"],
+        **dict.fromkeys(("read", "write", "both ways"), "."),
+    }
+    for step in split(rows, "step_id"):
+        line["both ways" if step[1:] else step[0]["mode"]] = cells.result_of(_added(step))
+    return line
 
 
 def scaling(rows: Sequence[Row]) -> Iterator[Block]:

@@ -4,15 +4,20 @@ from collections.abc import Collection, Iterator
 
 import polars as pl
 
+from linkgauge.orchestrator.judge.findings import some_of
 from linkgauge.orchestrator.present.blocks import Block, Table, Text, filled_table
-from linkgauge.orchestrator.present.tables.cells import Scale, with_switches
+from linkgauge.orchestrator.present.tables.cells import (
+    Scale,
+    format_median,
+    format_speed,
+    with_switches,
+)
 from linkgauge.orchestrator.results.metrics import metric_of
 from linkgauge.orchestrator.results.racks import Rack
 from linkgauge.orchestrator.store.schema import Row
 
 MEANING = "Each figure is the best that a host reached on a rail, in its slower direction."
 _MAX_HOSTS = _MAX_RAILS = 16
-_MAX_NAMED = 3
 
 
 def is_faulty(faulty: Collection[int]) -> pl.Expr:
@@ -59,11 +64,9 @@ def _as_op(end: Row) -> Row:
 
 def _rail_line(ends: pl.DataFrame) -> dict[str, str]:
     metric, measured = metric_of(ends["op"][0]), ends.drop_nulls("speed").sort("speed", "host")
-    faulty = ends.filter("is_faulty")["name"]
-    more = f" and {len(faulty) - _MAX_NAMED:,} more" if len(faulty) > _MAX_NAMED else ""
     line = {"rail": ends["rail_name"][0], "hosts": f"{len(measured):,} of {len(ends):,}"}
     if len(measured):
-        middle, least = (metric.speed(measured["speed"][n]) for n in (len(measured) // 2, 0))
-        line |= {"median": metric.format(middle), "slowest": measured["name"][0]}
-        line |= {"its result": metric.format(least)}
-    return line | {"at fault": ", ".join(faulty[:_MAX_NAMED]) + more}
+        line["median"] = format_median(metric, measured["speed"])
+        line["slowest"] = measured["name"][0]
+        line["its result"] = format_speed(metric, measured["speed"][0])
+    return line | {"at fault": some_of(ends.filter("is_faulty")["name"].to_list())}

@@ -6,8 +6,10 @@ import pytest
 
 from linkgauge.orchestrator.model.traits import Layout
 from linkgauge.orchestrator.present.charts import HeatMap
-from linkgauge.orchestrator.results.query import open_results
+from linkgauge.orchestrator.present.report.circumstances import hardware
+from linkgauge.orchestrator.results.query import Results, open_results
 from tests.support.reports import charts_of, hosts, sections_of, simulated
+from tests.support.stored import DEVICES, store
 
 FORMAT_1 = Path(__file__).parents[3] / "data" / "format-1"
 
@@ -47,3 +49,10 @@ def test_a_pattern_of_another_package_is_reported_whatever_its_layout(ring, layo
         assert "25.0 GB/s" in sections["tests"][0].lines[0]
         assert isinstance(sections["links"][0], HeatMap)
         assert sections["tables"][0].items
+
+
+def test_a_gpu_or_a_memory_that_ranks_share_is_counted_once(tmp_path):
+    """Of the three GPUs of host a, two are one, and both of its ranks have NUMA node 0."""
+    devices = [*DEVICES, {"rank": 2, "host": "a", "device": "R2C0"}]
+    table, *_ = hardware(Results(store(tmp_path, devices=devices)))
+    assert table.lines == [["GPU", "2", "a"], ["host memory", "1", "a,b"]]

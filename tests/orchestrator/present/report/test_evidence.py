@@ -155,3 +155,11 @@ def test_the_table_of_nics_stays_small_and_lists_the_odd_ones():
     counts = [("faulty", "1"), ("untested", "1"), ("cleared", "4,093"), ("cleared", "1")]
     assert [tuple(line[:2]) for line in groups.lines] == counts
     assert [line[0] for line in listed.lines] == [*odd, "node77:fab0"]
+
+
+def test_a_large_count_of_errors_is_written_in_full(tmp_path):
+    results = Results(store(tmp_path, [link("R0C0", "R1C0", 1)], devices=nodes(2)))
+    found = Finding(kind="host", message="", components=("node0",), measured=123456, unit="errors")
+    assert "measured 123456 errors" in printed(
+        next(evidence_items(results, Faults([found], results))).items
+    )

@@ -1,8 +1,9 @@
 from itertools import permutations
 
+import polars as pl
 import pytest
 
-from linkgauge.orchestrator.present.tables import Tables
+from linkgauge.orchestrator.present.tables import Tables, rails
 from linkgauge.orchestrator.results.query import Results
 from tests.support.stored import link, nodes, printed, store
 
@@ -94,3 +95,32 @@ def test_each_curve_has_a_column_in_which_its_best_point_is_marked(tmp_path):
     assert tables_of(tmp_path, ops, 1)[:4] == [
         *("GB/s, blocks of R0G0 to R0G1 to R0G2", "1 *4.00 -", "2 3.00 5.00", "4 - *6.00")
     ]
+
+
+@pytest.mark.parametrize(("op", "has_sum"), [("transfer", 1), ("collective", 0), ("pingpong", 0)])
+def test_only_the_rates_of_transfers_are_added_up(tmp_path, op, has_sum):
+    lines = tables_of(tmp_path, all_pairs(2, lambda a, b: 2, pattern="mine", op=op), 2)
+    total = "sum 4.00 GB/s (32.0 Gbit/s), aggregate 1.00 GB/s (8.00 Gbit/s)"
+    assert lines[3:] == [total] * has_sum
+
+
+def test_the_rates_of_a_host_link_keep_their_columns_when_a_step_is_lost(tmp_path):
+    steps = [[("write", 2)], [("read", 3), ("write", 4)]]
+    ends = {"read": ("R0C0", "R0G0"), "write": ("R0G0", "R0C0")}
+    shared = {"pattern": "healthcheck", "executor_device": "R0G0"}
+    ops = [
+        link(*ends[mode], rate, mode=mode, step_id=f"s{number}", **shared)
+        for number, step in enumerate(steps)
+        for mode, rate in step
+    ]
+    assert tables_of(tmp_path, ops, 1) == [
+        *("GPU host memory read write both ways", "R0G0 node0 R0C0 . 2.00 GB/s 7.00 GB/s")
+    ]
+
+
+def test_the_median_of_a_rail_of_many_hosts_lies_between_the_middle_two():
+    hosts = [f"node{n}" for n in range(18)]
+    ends = pl.DataFrame({"host": range(18), "name": hosts, "speed": [10.0, 20.0] * 9}).with_columns(
+        op=pl.lit("transfer"), rail=0, rail_name=pl.lit("ib0"), device="host", nic="host"
+    )
+    assert "ib0 18 of 18 15.0 GB/s node0 10.0 GB/s" in printed(rails.by_rail(ends, hosts, [], ()))
