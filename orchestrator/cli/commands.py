@@ -28,9 +28,8 @@ from linkgauge.orchestrator.model.errors import InputError, Stopped
 from linkgauge.orchestrator.model.interrupts import Interrupt
 from linkgauge.orchestrator.model.text import plain
 from linkgauge.orchestrator.plan.loader import load_plan
-from linkgauge.orchestrator.present.blocks import warning
 from linkgauge.orchestrator.present.summary import is_large, summary_blocks
-from linkgauge.orchestrator.present.terminal import console, print_blocks, say
+from linkgauge.orchestrator.present.terminal import console, print_blocks, print_warnings, say
 from linkgauge.orchestrator.present.verdict import standing_line, unchecked_line
 from linkgauge.orchestrator.results.query import open_results
 from linkgauge.orchestrator.store.names import MANIFEST
@@ -137,7 +136,7 @@ def submit(
     if not has_plan or shape["nodes"] is None:
         raise click.UsageError("Give a PLAN and --nodes, or --resume and -o.")
     plan = load_plan(words[0], with_letter_u(settings, letter_u))
-    print_blocks(map(warning, plan.warnings), console(stderr=True))
+    print_warnings(plan.warnings)
     directory = (output or default_directory(plan.name)).absolute()
     check_free(directory)
     copies = {}
@@ -146,7 +145,7 @@ def submit(
         copies[f"topology-{number}{Path(file).suffix}"] = text
     job = slurm.BatchJob(**shape, sbatch_args=words[1:], requeue=requeue, topology=copies)
     job, note, caution = with_time_limit(job, plan, os.environ)
-    print_blocks([warning(caution)] if caution else [], console(stderr=True))
+    print_warnings([caution] if caution else [])
     script = slurm.script(job, plan, directory)
     if dry_run:
         print(script, end="")

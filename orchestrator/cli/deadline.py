@@ -10,7 +10,6 @@ import signal
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 
 from linkgauge.orchestrator.model.errors import Stopped
@@ -27,7 +26,7 @@ class Deadline:
         self.exit_code: int | None = None
         """The command sets this when it has given its verdict, which a late end does not change."""
 
-    def start(self, seconds: float, last_words: Callable[[Stopped], None]) -> None:
+    def start(self, seconds: float, report_miss: Callable[[Stopped], None]) -> None:
         """Count from the start of the process, since Python and its libraries take time to load."""
         end_s = time.monotonic() - _age_s() + seconds
 
@@ -42,11 +41,11 @@ class Deadline:
                 return
             try:
                 if self.exit_code is None:
-                    last_words(Stopped(missed_deadline(seconds)))
+                    report_miss(Stopped(missed_deadline(seconds)))
             finally:
                 os._exit(Stopped.exit_code if self.exit_code is None else self.exit_code)
 
-        # A deadline that has passed already still gets the time for its last words.
+        # A deadline that has passed already still gets the time to say so.
         alarm_s = max(end_s - _TO_DIE_S - time.monotonic(), _TO_EXIT_S)
         signal.setitimer(signal.ITIMER_REAL, alarm_s)
         self._watcher = threading.Thread(target=watch, daemon=True)
@@ -61,7 +60,5 @@ class Deadline:
 
 def _age_s() -> float:
     """The 22nd field of /proc/self/stat counts the ticks from the boot to the process's start."""
-    with suppress(OSError, ValueError, IndexError):
-        ticks = int(Path("/proc/self/stat").read_text().rpartition(")")[2].split()[19])
-        return max(0, time.clock_gettime(time.CLOCK_BOOTTIME) - ticks / os.sysconf("SC_CLK_TCK"))
-    return 0
+    ticks = int(Path("/proc/self/stat").read_text().rpartition(")")[2].split()[19])
+    return max(0, time.clock_gettime(time.CLOCK_BOOTTIME) - ticks / os.sysconf("SC_CLK_TCK"))

@@ -5,7 +5,6 @@ import json
 from collections.abc import Collection, Iterator
 from contextlib import closing
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import click
@@ -29,7 +28,7 @@ from linkgauge.orchestrator.planner.coverage import Share
 from linkgauge.orchestrator.planner.outline import Outline, outline
 from linkgauge.orchestrator.planner.steps import PlannedStep, plan_steps
 from linkgauge.orchestrator.present.blocks import Block, Text, filled_table, warning
-from linkgauge.orchestrator.present.terminal import console, print_blocks
+from linkgauge.orchestrator.present.terminal import console, print_blocks, print_warnings
 
 _REASONS_SHOWN = 3
 _OBJECTS_BETWEEN_COLLECTIONS = 500_000
@@ -52,10 +51,9 @@ def plan(
     if is_described and gpus is not None:
         raise click.UsageError("--gpus is for this machine; use --gpus-per-host.")
     allow_one_of(steps=form["steps"], json=form["json"])
-    click.get_current_context().call_on_close(partial(gc.set_threshold, *gc.get_threshold()))
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)  # `cli.main` restores it.
     loaded = load_plan(source, with_letter_u(settings, letter_u))
-    print_blocks(map(warning, loaded.warnings), console(stderr=True))
+    print_warnings(loaded.warnings)
     fabric = read_topology(topology)
     nics = _hosts_of(fabric, hosts) if topology else {}
     hosts = len(nics) or hosts

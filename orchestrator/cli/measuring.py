@@ -192,15 +192,15 @@ def schema() -> None:
 def patterns() -> None:
     """List the patterns that a plan can use. Other packages can add some."""
     from linkgauge.orchestrator.patterns import registry
-    from linkgauge.orchestrator.present.blocks import Table, warning
-    from linkgauge.orchestrator.present.terminal import console, print_blocks
+    from linkgauge.orchestrator.present.blocks import Table
+    from linkgauge.orchestrator.present.terminal import print_blocks, print_warnings
 
     lines = [
         [name, registry.package_of(name) or "linkgauge", registry.summary(name)]
         for name, _ in registry.usable()
     ]
     print_blocks([Table(["pattern", "package", "what it does"], lines, left=(0, 1, 2))])
-    print_blocks(map(warning, registry.problems()), console(stderr=True))
+    print_warnings(registry.problems())
 
 
 def _parse_name(_: click.Context, __: click.Parameter, text: str | None) -> str | None:

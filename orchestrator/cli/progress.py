@@ -3,6 +3,7 @@
 import time
 from collections import deque
 from collections.abc import Callable
+from datetime import timedelta
 from itertools import accumulate
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,7 +16,8 @@ from linkgauge.orchestrator.model.units import counted, format_seconds
 from linkgauge.orchestrator.planner.cost import DRIVER_S_FOR_AN_OP
 from linkgauge.orchestrator.planner.outline import Outline
 from linkgauge.orchestrator.planner.steps import PlannedStep
-from linkgauge.orchestrator.present.terminal import say, warn
+from linkgauge.orchestrator.present.blocks import warning
+from linkgauge.orchestrator.present.terminal import print_blocks, say
 
 if TYPE_CHECKING:
     from linkgauge.orchestrator.cli.live import LiveView
@@ -67,7 +69,7 @@ class TimeLeft:
         pace = next(p for (p, _), w in zip(paces, weights, strict=True) if 2 * w >= weights[-1])
         if (left_s := round((self.total_s - self.done_s) * pace - (now - self._last))) < 1:
             return ""
-        return f"{left_s // 3600}:{left_s // 60 % 60:02}:{left_s % 60:02} left"
+        return f"{timedelta(seconds=left_s)} left"
 
 
 class ProgressView:
@@ -82,7 +84,7 @@ class ProgressView:
         self.started = False
 
     def warn(self, text: str) -> None:
-        warn(self._out, text)
+        print_blocks([warning(text)], self._out)
 
     def run_started(self, outline: Outline, dispatcher: str, directory: Path, done: int) -> None:
         self.started = True

@@ -16,12 +16,11 @@ if TYPE_CHECKING:
 def _open(directory: Path, topology: tuple[str, ...] = ()) -> "Results":
     """Open a run, and warn of each file that is wrong."""
     from linkgauge.orchestrator.fabric.files import read_topology
-    from linkgauge.orchestrator.present.terminal import console, warn
+    from linkgauge.orchestrator.present.terminal import print_warnings
     from linkgauge.orchestrator.results.query import open_results
 
     results = open_results(directory, read_topology(topology))
-    for part in results.run.damage:
-        warn(console(stderr=True), f"{part}.")
+    print_warnings(f"{part}." for part in results.run.damage)
     return results
 
 

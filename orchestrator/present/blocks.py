@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Literal
 
+from linkgauge.orchestrator.model.units import counted
+
 Style = Literal["plain", "heading", "aside", "code", "good", "warning", "bad"]
 
 
@@ -34,6 +36,12 @@ Block = Text | Table
 
 def warning(text: str) -> Text:
     return Text(f"warning: {text}", "warning")
+
+
+def and_more(count: int, noun: str, where: str = "") -> Iterator[Text]:
+    """Say how many lines the table before lacks, if any, and `where` they can be seen."""
+    if count > 0:
+        yield Text(f"and {counted(count, noun)}{where}", "aside")
 
 
 def filled_table(lines: Iterable[Mapping[str, str]], left: Collection[str] = ()) -> Iterator[Table]:

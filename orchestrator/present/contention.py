@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from linkgauge.orchestrator.model.conditions import UNPLANNED
 from linkgauge.orchestrator.model.grouping import grouped
 from linkgauge.orchestrator.model.units import format_number, format_seconds
-from linkgauge.orchestrator.present.blocks import Block, Table, Text, filled_table
+from linkgauge.orchestrator.present.blocks import Block, Table, Text, and_more, filled_table
 from linkgauge.orchestrator.present.causes import cause_blocks, cause_charts, rate_charts
 from linkgauge.orchestrator.present.charts import Bar, BarChart, LineChart
 from linkgauge.orchestrator.present.counters import SEE_ALL, l2_cells
@@ -93,8 +93,7 @@ def l2_blocks(summary: CounterSummary, test: Sequence[Row], whole: bool = False)
         lines = [[name, *(columns[label][name] for label in labels)] for name in columns[labels[0]]]
         headers = [f"{device} of {host}, GB/s r/w", *labels]
         yield Table(headers, [line for line in lines if set(line[1:]) != {"-"}])
-    if more := len(by_gpu) - len(shown):
-        yield Text(f"and {more} more; {SEE_ALL}", "aside")
+    yield from and_more(len(by_gpu) - len(shown), "more table", SEE_ALL)
 
 
 def study_blocks(settings: Sequence[Setting]) -> Iterator[Block]:

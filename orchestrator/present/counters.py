@@ -8,7 +8,7 @@ import polars as pl
 
 from linkgauge.orchestrator.model import units
 from linkgauge.orchestrator.model.grouping import grouped
-from linkgauge.orchestrator.present.blocks import Block, Text, filled_table
+from linkgauge.orchestrator.present.blocks import Block, Text, and_more, filled_table
 from linkgauge.orchestrator.present.tables.cells import name_of, span
 from linkgauge.orchestrator.results.counters.l2 import HIT_RATE
 from linkgauge.orchestrator.results.counters.payload import LOOPBACK
@@ -16,8 +16,10 @@ from linkgauge.orchestrator.results.counters.steps import CounterSummary, StepCo
 from linkgauge.orchestrator.results.query import Results
 from linkgauge.orchestrator.results.studies import has_mean_power
 from linkgauge.orchestrator.store.schema import Row
+from linkgauge.workers.counters import SOURCES
 
-SEE_ALL = "linkgauge show --counters has them all"
+SEE_ALL = "; linkgauge show --counters has them all"
+IS_IMPORTED = ~pl.col("source").is_in(list(SOURCES))
 
 _STEPS_SHOWN = 6
 _L2_LINES_SHOWN = 12
@@ -52,7 +54,7 @@ def step_blocks(summary: CounterSummary, rows: Iterable[Row], whole: bool) -> It
     ]
     yield from filled_table(lines if whole else lines[:_L2_LINES_SHOWN], left=("GPU",))
     if next(telling, None) or (not whole and lines[_L2_LINES_SHOWN:]):
-        yield Text(f"and more steps; {SEE_ALL}", "aside")
+        yield Text(f"and more steps{SEE_ALL}", "aside")
 
 
 def l2_cells(l2: Mapping[str, float]) -> dict[str, str]:
@@ -98,8 +100,7 @@ def doubt_blocks(steps: Sequence[StepCounters]) -> Iterator[Block]:
         why = ", or ".join(dict.fromkeys(causes))
         yield Text(f"In {units.counted(len(steps), 'step')}, the links' counters {why}:", "warning")
         yield from _step_table(steps[:_STEPS_SHOWN])
-    if steps[_STEPS_SHOWN:]:
-        yield Text(f"and more steps; {SEE_ALL}", "aside")
+    yield from and_more(len(steps) - _STEPS_SHOWN, "more step", SEE_ALL)
 
 
 def metric_blocks(found: Sequence[Row], whole: bool) -> Iterator[Block]:
@@ -108,8 +109,7 @@ def metric_blocks(found: Sequence[Row], whole: bool) -> Iterator[Block]:
     moving = [item for item in found if item["total"] != 0 or item["samples"] == 1]
     shown = found if whole else moving[:_METRICS_SHOWN]
     yield from filled_table(map(_metric_line, shown), left=("device", "metric", "link"))
-    if more := len(found) - len(shown):
-        yield Text(f"and {units.counted(more, 'more line')}; {SEE_ALL}", "aside")
+    yield from and_more(len(found) - len(shown), "more line", SEE_ALL)
     if not found:
         yield Text("No counter has a value.", "warning")
 

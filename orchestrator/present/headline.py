@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from linkgauge.orchestrator.model.grouping import grouped
-from linkgauge.orchestrator.model.units import counted, format_rate
-from linkgauge.orchestrator.present.blocks import Block, Text, filled_table
+from linkgauge.orchestrator.model.units import format_rate
+from linkgauge.orchestrator.present.blocks import Block, and_more, filled_table
 from linkgauge.orchestrator.present.tables import Tables
 from linkgauge.orchestrator.present.tables.cells import (
     at_fault,
@@ -24,9 +24,6 @@ _MAX_LINES = 40
 def headline(
     tables: Tables, sweeps: Sequence[Sequence[RecordedTest]], settings: Mapping[int, list[Setting]]
 ) -> Iterator[Block]:
-    hosts = tables.results.devices["host"].unique()
-    where = hosts[0] if len(hosts) == 1 else counted(len(hosts), "host")
-    yield Text(f"{tables.results.manifest['plan']['name']}, on {where}", "heading")
     lines = []
     for tests in sweeps[:_MAX_LINES]:
         if tests[0].traits.is_study:
@@ -38,8 +35,7 @@ def headline(
         result = "; ".join(filter(None, (found, tables.problems(tests))))
         lines.append({"test": tests[0].name if tests[1:] else tests[0].title, "result": result})
     yield from filled_table(lines, left=("result",))
-    if more := len(sweeps[_MAX_LINES:]):
-        yield Text(f"and {counted(more, 'more test')}, below", "aside")
+    yield from and_more(len(sweeps) - _MAX_LINES, "more test", ", below")
 
 
 def _figures(tables: Tables, tests: Sequence[RecordedTest]) -> str:

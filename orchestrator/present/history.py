@@ -1,7 +1,6 @@
 """`linkgauge history` shows what has gone wrong over many runs, as text or as JSON."""
 
 from collections.abc import Iterator
-from itertools import islice
 from typing import Any
 
 from linkgauge.orchestrator.judge.history.verdict import History
@@ -23,7 +22,7 @@ def as_json(found: History) -> dict[str, Any]:
 
 def history_blocks(found: History) -> Iterator[Text]:
     yield history_line(found)
-    yield from islice(verdict.verdict_blocks(found.verdict), 1, None)
+    yield from verdict.detail_blocks(found.verdict)
 
 
 def history_line(found: History) -> Text:

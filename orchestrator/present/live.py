@@ -6,7 +6,7 @@ import polars as pl
 
 from linkgauge.orchestrator.model.units import counted
 from linkgauge.orchestrator.present.blocks import Block, Text, filled_table
-from linkgauge.orchestrator.present.tables.cells import quantity_of
+from linkgauge.orchestrator.present.tables.cells import format_median, format_speed, quantity_of
 from linkgauge.orchestrator.results.metrics import SPEED, metric_of
 from linkgauge.orchestrator.results.query import IS_BETWEEN_HOSTS
 from linkgauge.orchestrator.store.columns import Columns, to_frame
@@ -43,13 +43,12 @@ def _line(rows: pl.DataFrame) -> dict[str, str]:
     first, last = rows.row(0, named=True), rows.filter("is_last")["speed"]
     metric = metric_of(first["op"])
     way = f" over {first['path']}" if first["is_between"] else ""
-    least, median = (metric.speed(float(each)) for each in (last.min(), last.median()))  # type: ignore[arg-type]
     slowest = (f"{name} {share - 1:+.0%}" for name, share in _slowest_ends(rows))
     return {
         "measured": f"{quantity_of(first['op'])}{way}",
         "of": counted(len(last), "op"),
-        "median": metric.format(median),
-        "worst": metric.format(least) if len(last) > 1 else "",
+        "median": format_median(metric, last),
+        "worst": format_speed(metric, min(last)) if len(last) > 1 else "",
         "slowest lately": ", ".join(slowest),
     }
 

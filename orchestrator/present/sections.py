@@ -6,11 +6,11 @@ from functools import cached_property
 from typing import Any
 
 from linkgauge.orchestrator.model.grouping import grouped
-from linkgauge.orchestrator.model.units import counted, format_size
+from linkgauge.orchestrator.model.units import format_size
 from linkgauge.orchestrator.present import contention, counters
-from linkgauge.orchestrator.present.blocks import Block, Text
+from linkgauge.orchestrator.present.blocks import Block, Text, and_more
 from linkgauge.orchestrator.present.tables import Tables
-from linkgauge.orchestrator.present.tables.cells import name_of
+from linkgauge.orchestrator.present.tables.cells import SEE_CSV, name_of
 from linkgauge.orchestrator.results.counters.steps import CounterSummary, StepCounters
 from linkgauge.orchestrator.results.query import RecordedTest
 from linkgauge.orchestrator.results.tallies import flags_of, movements_of, reasons_of
@@ -138,5 +138,4 @@ class Sections:
             which += f" and {count - 1:,} more" if count > 1 else ""
             text = f"{'note' if reason.status == 'ok' else reason.status}: {which}: {reason.text}"
             yield Text(text, "bad" if reason.status in FAULTS else "warning")
-        if more := len(ordered[_REASONS_SHOWN:]):
-            yield Text(f"and {counted(more, 'more reason')}; linkgauge show --csv has them all")
+        yield from and_more(len(ordered) - _REASONS_SHOWN, "more reason", SEE_CSV)

@@ -9,7 +9,7 @@ from linkgauge.orchestrator.model.hosts import host_list
 from linkgauge.orchestrator.model.units import counted
 from linkgauge.orchestrator.present.blocks import Block, Text, warning
 from linkgauge.orchestrator.present.contention import study_blocks
-from linkgauge.orchestrator.present.counters import metric_blocks
+from linkgauge.orchestrator.present.counters import IS_IMPORTED, metric_blocks
 from linkgauge.orchestrator.present.headline import headline
 from linkgauge.orchestrator.present.sections import Sections
 from linkgauge.orchestrator.present.tables import Tables, sweeps_of
@@ -17,13 +17,11 @@ from linkgauge.orchestrator.present.verdict import cleared_counts, style_of, ver
 from linkgauge.orchestrator.results.counters.samples import summarise_metrics
 from linkgauge.orchestrator.results.query import Results
 from linkgauge.orchestrator.results.studies import settings_by_test
-from linkgauge.workers.counters import SOURCES
 
 _MAX_QUICK_OPS = 200_000
 _MAX_SAMPLES = 2_000_000
 """Working out the counters of steps holds all samples in memory."""
 _BAD_HOSTS_NAMED = 4
-_IS_IMPORTED = ~pl.col("source").is_in(list(SOURCES))
 
 
 def is_large(results: Results) -> bool:
@@ -46,6 +44,9 @@ def summary_blocks(
         yield Text("For a verdict, run linkgauge check.")
     tables = Tables(results, verdict.findings if verdict else ())
     sweeps, settings = sweeps_of(results), settings_by_test(results)
+    hosts = results.device_index.hosts
+    where = hosts[0] if len(hosts) == 1 else counted(len(hosts), "host")
+    yield Text(f"{results.manifest['plan']['name']}, on {where}", "heading")
     yield from headline(tables, sweeps, settings)
     samples = results.select(pl.len(), dataset="counters").sum().item()
     are_many = samples > (0 if is_large(results) else _MAX_SAMPLES) and not counters
@@ -53,7 +54,7 @@ def summary_blocks(
     for tests in sweeps:
         yield from sections.of(tests)
     yield from study_blocks([setting for own in settings.values() for setting in own])
-    if counters and (imported := summarise_metrics(results, _IS_IMPORTED)):
+    if counters and (imported := summarise_metrics(results, IS_IMPORTED)):
         yield Text("Imported counters", "heading")
         yield from metric_blocks(imported, whole=True)
     yield Text("")

@@ -54,8 +54,8 @@ def say(out: Console, text: str, style: Style = "plain") -> None:
     print_blocks([Text(text, style)], out)
 
 
-def warn(out: Console, text: str) -> None:
-    print_blocks([warning(text)], out)
+def print_warnings(texts: Iterable[str]) -> None:
+    print_blocks(map(warning, texts), console(stderr=True))
 
 
 def _needs_gap(previous: Block, block: Block) -> bool:

@@ -4,7 +4,14 @@ from collections.abc import Iterator
 
 from linkgauge.orchestrator.model.overlap import Overlap
 from linkgauge.orchestrator.model.units import counted, format_number, format_seconds
-from linkgauge.orchestrator.present.blocks import Block, Table, Text, filled_table, warning
+from linkgauge.orchestrator.present.blocks import (
+    Block,
+    Table,
+    Text,
+    and_more,
+    filled_table,
+    warning,
+)
 from linkgauge.orchestrator.results.studies import Setting
 from linkgauge.orchestrator.results.tuning import Candidate, Tuned
 
@@ -28,8 +35,7 @@ def tuning_blocks(study: Setting) -> Iterator[Block]:
     yield Table(["to set", "in your program"], [*map(list, _to_set(winner.setting))], left=(0, 1))
     shown = tuned.candidates[:_MAX_LINES]
     yield from filled_table((_line(each, tuned.in_turn) for each in shown), left=("setting",))
-    if more := len(tuned.candidates) - len(shown):
-        yield Text(f"and {counted(more, 'slower setting')}", "aside")
+    yield from and_more(len(tuned.candidates) - len(shown), "slower setting")
 
 
 def described(setting: Overlap) -> str:

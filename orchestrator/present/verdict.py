@@ -50,8 +50,12 @@ def without_readable(fields: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def verdict_blocks(found: Judgement, is_brief: bool = False) -> Iterator[Text]:
-    """If `is_brief`, the headline says that no speed was judged, and no note explains why."""
     yield verdict_line(found)
+    yield from detail_blocks(found, is_brief)
+
+
+def detail_blocks(found: Judgement, is_brief: bool = False) -> Iterator[Text]:
+    """These follow the first line. If `is_brief`, no note explains why no speed was judged."""
     for finding in found.findings:
         yield Text(f"- {finding.readable_message}", "bad")
     yield from map(Text, filter(None, (coverage_line(found), uplinks_line(found.uplinks))))
@@ -80,8 +84,9 @@ def standing_line(results: Results, found: Judgement, standing: Standing) -> Tex
     if standing.faults:
         first, *others = standing.faults
         text, style = f"{subject} failed: {first.readable_message}", "bad"
-        text += f" There {'are' if others[1:] else 'is'} " * bool(others)
-        text += f"{counted(len(others), 'more finding')}." * bool(others)
+        if others:
+            verb = "are" if others[1:] else "is"
+            text += f" There {verb} {counted(len(others), 'more finding')}."
     else:
         counts = cleared_counts(found)
         if standing.gpus_not_given:
@@ -120,7 +125,7 @@ def coverage_line(found: Judgement) -> str:
     if not sorts or (found.ok and not found.compared):
         return ""
     sorts.sort(key=lambda sort: not sort[1].tested)
-    parts = [_ends_of(*sort) for sort in sorts]
+    parts = [_states_in_words(*sort) for sort in sorts]
     known = {n.split(":")[0] for _, own in sorts for n in own.cleared + own.faulty + own.untested}
     left_out = {host for each in found.findings if each.kind == "left_out" for host in each.hosts}
     if unknown := left_out - known:
@@ -138,7 +143,7 @@ def _cleared(nouns: str, own: Coverage) -> str:
     return f"{len(own.cleared):,} of {own.total:,} {nouns} cleared"
 
 
-def _ends_of(nouns: str, own: Coverage) -> str:
+def _states_in_words(nouns: str, own: Coverage) -> str:
     if not own.tested:
         return f"0 of {own.total:,} {nouns} tested"
     text = _cleared(nouns, own) + f", {len(own.faulty):,} faulty" * bool(own.faulty)

@@ -31,6 +31,9 @@ def integer(low: int = -_MAX_INT, high: int = _MAX_INT, step: int = 1) -> Callab
     return parse
 
 
+INDEX, COUNT = integer(0, 2**30), integer(1, 2**30)
+
+
 def list_of(parse: Callable[[str], T]) -> Callable[[str], list[T]]:
     return lambda text: [parse(item.strip()) for item in text.split(",")]
 

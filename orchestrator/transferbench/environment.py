@@ -109,7 +109,8 @@ class Environment:
         if not all(gpu.is_amd for gpu in gpus):
             self.ignore("only AMD GPUs take a mask", "CU_MASK")
         if not self["USE_SINGLE_STREAM"]:
-            self.ignore("USE_SINGLE_STREAM is 0", *_of_key("block_order"))
+            orders = (name for name, each in VARIABLES.items() if each.key == "block_order")
+            self.ignore("USE_SINGLE_STREAM is 0", *orders)
         if self.is_set("GFX_BLOCK_ORDER"):
             self.ignore("GFX_BLOCK_ORDER replaces it", "BLOCK_ORDER")
         if any(map(self.is_set, ("MEM_TYPE", "CPU_MEM_TYPE", "GPU_MEM_TYPE"))):
@@ -206,10 +207,6 @@ class Environment:
                 variable.check(text)
             except ValueError as error:
                 yield f"{name}: {error}."
-
-
-def _of_key(key: str) -> list[str]:
-    return [name for name, variable in VARIABLES.items() if variable.key == key]
 
 
 def _executors_of(line: CfgLine) -> set[str]:

@@ -6,7 +6,14 @@ from typing import Literal
 from linkgauge.orchestrator.patterns.groups import cu_numbers
 from linkgauge.orchestrator.patterns.nic_executors import check_filter
 from linkgauge.orchestrator.transferbench import checks
-from linkgauge.orchestrator.transferbench.checks import Check, integer, letters, list_of
+from linkgauge.orchestrator.transferbench.checks import (
+    COUNT,
+    INDEX,
+    Check,
+    integer,
+    letters,
+    list_of,
+)
 from linkgauge.workers.protocol.tasks import MAX_ITERATIONS
 
 
@@ -30,7 +37,7 @@ class Variable:
 SEARCH = "0"
 """Among the letters of executors, this stands for a kernel whose best block count is sought."""
 
-_SWITCH, _INDEX, _COUNT = integer(), integer(0, 2**30), integer(1, 2**30)
+_SWITCH = integer()
 _BLOCK_SIZE, _ORDER = integer(64, 1024, 64), integer(0, 2)
 _NO_XCC = "an XCC cannot be chosen"
 _BY_GID = "each port takes its best GID. Choose another with IB_GID_INDEX"
@@ -102,10 +109,10 @@ _LISTED = {
         "G", Variable(None, integer(0, 5), "0 to 5 for uwc ucw wuc wcu cuw cwu"), "wave_order"
     ),
     "MIN_VAR_SUBEXEC": _of(
-        SEARCH, Variable("1", _COUNT, "fewest blocks that a count of 0 tries"), "min_blocks"
+        SEARCH, Variable("1", COUNT, "fewest blocks that a count of 0 tries"), "min_blocks"
     ),
     "MAX_VAR_SUBEXEC": _of(
-        SEARCH, Variable("0", _INDEX, "most blocks that it tries; 0 is the GPU"), "max_blocks"
+        SEARCH, Variable("0", INDEX, "most blocks that it tries; 0 is the GPU"), "max_blocks"
     ),
     "NUM_CPU_DEVICES": Variable(None, integer(0), "how many NUMA nodes take part"),
     "NUM_GPU_DEVICES": Variable(None, integer(0), "how many GPUs take part"),
@@ -138,14 +145,14 @@ _UNLISTED = {
     "USE_HIP_CALL": _ignored("the executor D and USE_GPU_DMA replaced it", check=str),
     "GPU_KERNEL": _ignored("GFX_UNROLL replaced it", check=str),
 }
-_OF_PRESETS = {
+_OF_EARLY_PRESETS = {
     "A2A_DIRECT": _switch("0 adds each GPU to itself and pairs beyond one hop", "1"),
     "A2A_MODE": Variable("0", checks.end_counts, "0 copies; 1 only reads; 2 only writes"),
     "LIMIT_A2A": Variable(None, checks.limit, "least GB/s between two GPUs in an all-to-all"),
     "LIMIT_BDIR": Variable(None, checks.limit, "least GB/s over a host link both ways"),
     "LIMIT_UDIR": Variable(None, checks.limit, "least GB/s over a host link one way"),
     "NUM_CPU_SE": Variable("4", integer(1, 1024), "threads of a CPU executor"),
-    "NUM_GPU_SE": Variable(None, _COUNT, "blocks of a kernel; by default one for each SM"),
+    "NUM_GPU_SE": Variable(None, COUNT, "blocks of a kernel; by default one for each SM"),
     "P2P_MODE": Variable("0", integer(0, 2), "1 is only one way; 2 is only both ways"),
     "SWEEP_DST": Variable("CG", letters("CGBFUNM"), "letters of the destinations"),
     "SWEEP_EXE": Variable("CDG", letters("CGD"), "letters of the executors"),
@@ -246,30 +253,30 @@ _OF_LATER_PRESETS = {
     "BLOCK_ORDERS": _list("0", _ORDER, "the block orders to try"),
     "CPU_MEM_TYPE": Variable("0", integer(0, 4), _CPU_MEMORY),
     "DST_MEM_TYPE": Variable("0", integer(0, 4), "MEM_TYPE of the destinations"),
-    "EXE_INDEX": Variable("0", _INDEX, "the GPU that executes"),
-    "GFX_SE_LIST": _list(None, _COUNT, "the block counts to try; by default 1 and every SM"),
+    "EXE_INDEX": Variable("0", INDEX, "the GPU that executes"),
+    "GFX_SE_LIST": _list(None, COUNT, "the block counts to try; by default 1 and every SM"),
     "GFX_TRANSFER": _text("R0G0->R0G0->R0G0", "the transfers to tune"),
     "GPU_MEM_TYPE": Variable("0", integer(0, 3), _GPU_MEMORY),
     "GROUP_STRIDE": Variable("1", integer(), "the step through a plane that orders it into groups"),
     "KERNELS": _fixed("0", "a kernel is compiled for each form of transfer"),
     "LDS_BYTES": _fixed("0", "a bulk copy always takes the shared memory that it can use"),
-    "LOCAL_IDX": Variable("0", _INDEX, "the GPU that executes"),
+    "LOCAL_IDX": Variable("0", INDEX, "the GPU that executes"),
     "MEM_TYPE": Variable("0", integer(0, 4), "GPU_MEM_TYPE; or CPU_MEM_TYPE for host memory"),
-    "NIC_PARALLEL_LEVEL": Variable(None, _COUNT, "pairs of NICs that two ranks use at once"),
-    "NUM_GROUPS": Variable("1", _COUNT, "groups in each plane"),
-    "NUM_PLANES": Variable("1", _COUNT, "planes into which the NICs are split"),
+    "NIC_PARALLEL_LEVEL": Variable(None, COUNT, "pairs of NICs that two ranks use at once"),
+    "NUM_GROUPS": Variable("1", COUNT, "groups in each plane"),
+    "NUM_PLANES": Variable("1", COUNT, "planes into which the NICs are split"),
     "NUM_QUEUE_PAIRS": Variable("1", integer(0, 256), "queue pairs of each transfer between NICs"),
-    "NUM_RESULTS": Variable(None, _INDEX, "how many of the best and worst ranks to show"),
-    "NUM_SUB_EXEC": Variable("8", _INDEX, "blocks of each transfer"),
-    "NUM_SUB_EXECS": _list("4,8,12,16,24,32", _COUNT, "the block counts to try"),
-    "NUM_TRANSFERS": Variable("1", _COUNT, "how many transfers there are to tune"),
+    "NUM_RESULTS": Variable(None, INDEX, "how many of the best and worst ranks to show"),
+    "NUM_SUB_EXEC": Variable("8", INDEX, "blocks of each transfer"),
+    "NUM_SUB_EXECS": _list("4,8,12,16,24,32", COUNT, "the block counts to try"),
+    "NUM_TRANSFERS": Variable("1", COUNT, "how many transfers there are to tune"),
     "OUTPUT_FORMAT": _switch("0 prints a list in place of a matrix", "1"),
     "PARALLEL_NODE": _switch("0 takes one pair of ranks at a time", "1"),
     "PLANE_STRIDE": Variable(
         "1", integer(), "the step through the NICs that orders them into planes"
     ),
-    "REMOTE_IDX": Variable("1", _INDEX, "the other GPU"),
-    "RING_SIZE": Variable(None, _COUNT, "GPUs in each ring; by default all"),
+    "REMOTE_IDX": Variable("1", INDEX, "the other GPU"),
+    "RING_SIZE": Variable(None, COUNT, "GPUs in each ring; by default all"),
     "RUN_PARALLEL": _switch("0 takes one GPU at a time", "1"),
     "SE_MAX_BYTES": Variable("128M", checks.size, "a test with more for each block is skipped"),
     "SHOW_DETAILS": _switch("1 also prints every transfer"),
@@ -301,8 +308,8 @@ _OF_LATER_PRESETS = {
     "WORDSIZES": _fixed("4", _WORD_SIZE),
 }
 
-OF_1_52 = _LISTED | _UNLISTED | _OF_PRESETS
+OF_1_52 = _LISTED | _UNLISTED | _OF_EARLY_PRESETS
 VARIABLES = OF_1_52 | _LATER | _LATER_UNLISTED | _OF_LATER_PRESETS
 COMMON, LATER_COMMON = tuple(_LISTED), tuple(_LATER)
 """Every listing shows the first. That of 1.52 shows only those of the second that are set."""
-OF_PRESETS = (*_OF_PRESETS, *_OF_LATER_PRESETS)
+OF_PRESETS = (*_OF_EARLY_PRESETS, *_OF_LATER_PRESETS)

@@ -122,8 +122,7 @@ class _TestViews:
         )
         yield from filled_table(lines, left=("slowest",))
         others = [tests for tests in self._sweeps if tests[0] not in plain]
-        _heading, *headlines = headline(self._tables, others, self._settings)
-        yield from headlines
+        yield from headline(self._tables, others, self._settings)
         for tests in others:
             if table := list(self._tables.of_sweep(tests)):
                 length = sum(len(block.lines) for block in table if isinstance(block, Table))

@@ -8,9 +8,9 @@ from linkgauge.orchestrator.judge.findings import Finding
 from linkgauge.orchestrator.model.conditions import TRIALS
 from linkgauge.orchestrator.model.hosts import host_list
 from linkgauge.orchestrator.model.switch_graph import SwitchGraph
-from linkgauge.orchestrator.model.units import counted
-from linkgauge.orchestrator.present.blocks import Block, Text, filled_table
+from linkgauge.orchestrator.present.blocks import Block, Text, and_more, filled_table
 from linkgauge.orchestrator.present.faults import SIDES, Faults, is_among
+from linkgauge.orchestrator.present.tables.cells import format_speed
 from linkgauge.orchestrator.results.metrics import Metric, metric_of
 from linkgauge.orchestrator.results.query import Results
 from linkgauge.orchestrator.store.schema import Row
@@ -83,8 +83,7 @@ def flow_blocks(
     worst = flows.unique("row").sort("row").sort(order, nulls_last=True, maintain_order=True)
     lines = (_flow_line(row, metric, results) for row in worst.head(_MAX_LINES).to_dicts())
     yield from filled_table(lines, left=("to", "route", "sort"))
-    if more := len(worst[_MAX_LINES:]):
-        yield Text(f"And {counted(more, 'more flow')}.", "aside")
+    yield from and_more(len(worst) - _MAX_LINES, "more flow")
 
 
 def _way(row: Row, finding: Finding, graph: SwitchGraph) -> str:
@@ -99,7 +98,7 @@ def _figures(flows: pl.DataFrame, metric: Metric) -> dict[str, str]:
     speeds = flows.select(slowest=speed.min(), median=speed.median(), fastest=speed.max())
     return {
         "count": f"{len(flows):,}",
-        **{label: _written(own, metric) for label, own in speeds.row(0, named=True).items()},
+        **{label: format_speed(metric, own) for label, own in speeds.row(0, named=True).items()},
         "segments resent": _resent(flows.select("sent_segments", "resent_segments").sum().row(0)),
     }
 
@@ -113,13 +112,9 @@ def _flow_line(row: Row, metric: Metric, results: Results) -> dict[str, str]:
         "to": str(dst),
         "route": " → ".join(graph.switches[switch] for switch in switches),
         "sort": row["condition"] or "",
-        "result": _written(None if row["condition"] in TRIALS else row["speed"], metric),
+        "result": format_speed(metric, None if row["condition"] in TRIALS else row["speed"]),
         "segments resent": _resent((row["sent_segments"], row["resent_segments"])),
     }
-
-
-def _written(speed: float | None, metric: Metric) -> str:
-    return metric.format(metric.speed(speed)) if speed else "-"
 
 
 def _resent(counts: tuple[int | None, ...]) -> str:

@@ -7,8 +7,8 @@ import polars as pl
 from linkgauge.orchestrator.judge.check.hardware.verdict import EVENT_METRICS
 from linkgauge.orchestrator.judge.crossings import FABRIC_KINDS
 from linkgauge.orchestrator.judge.findings import Finding
-from linkgauge.orchestrator.model.units import counted, period
-from linkgauge.orchestrator.present.blocks import Block, Table, Text, filled_table
+from linkgauge.orchestrator.model.units import period
+from linkgauge.orchestrator.present.blocks import Block, Table, Text, and_more, filled_table
 from linkgauge.orchestrator.present.counters import quantity
 from linkgauge.orchestrator.present.faults import Fault, Faults
 from linkgauge.orchestrator.present.report.crossing_flows import end_blocks, flow_blocks
@@ -61,8 +61,7 @@ def evidence_items(results: Results, faults: Faults) -> Iterator[Item]:
         ]
         title = ", ".join(names) + " and more" * (len(finding.components) > len(names))
         yield Folded(f"{title}: {_symptom(finding) or finding.kind}", items, number < _MAX_UNFOLDED)
-    if more := len(blamed) - len(shown):
-        yield Text(f"And {counted(more, 'more finding')}, which the list above has.", "aside")
+    yield from and_more(len(blamed) - len(shown), "more finding", ", which the list above has")
 
 
 def _ops_across(results: Results, faults: Sequence[Fault]) -> pl.DataFrame:

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from linkgauge.orchestrator.fabric.topology import Wiring
 from linkgauge.orchestrator.judge.findings import Judgement
 from linkgauge.orchestrator.model.switch_graph import SwitchGraph
-from linkgauge.orchestrator.model.units import counted
-from linkgauge.orchestrator.present.blocks import Table, Text
+from linkgauge.orchestrator.present.blocks import Table, Text, and_more
 from linkgauge.orchestrator.present.report.fabric_maps import FabricMaps
 from linkgauge.orchestrator.present.report.page import Folded, Item
 from linkgauge.orchestrator.present.uplinks import uplink_table
@@ -61,8 +60,6 @@ def _not_cleared(verdict: Judgement) -> Iterator[Item]:
         for name in getattr(verdict.coverage[sort], state)
     ]
     if lines:
-        items: list[Item] = [Table(("part", "sort", "verdict"), lines[:_MAX_LISTED], (0, 1, 2))]
-        if more := len(lines[_MAX_LISTED:]):
-            text = f"And {counted(more, 'more part')}; linkgauge check --json has them all."
-            items.append(Text(text, "aside"))
-        yield Folded("The cables and switches that are faulty or untested", items)
+        table = Table(("part", "sort", "verdict"), lines[:_MAX_LISTED], (0, 1, 2))
+        more = and_more(len(lines) - _MAX_LISTED, "more part", "; linkgauge check --json has them")
+        yield Folded("The cables and switches that are faulty or untested", [table, *more])

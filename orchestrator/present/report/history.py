@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from linkgauge.orchestrator.judge.findings import some_of
 from linkgauge.orchestrator.judge.history.faults import Fault
 from linkgauge.orchestrator.judge.history.setups import changed, in_words
 from linkgauge.orchestrator.judge.history.slowdowns import Cause, Slowdown, component_of
@@ -14,7 +15,7 @@ from linkgauge.orchestrator.judge.history.tracks import Logs, Tracks, quantiles
 from linkgauge.orchestrator.judge.history.verdict import History
 from linkgauge.orchestrator.model.grouping import grouped
 from linkgauge.orchestrator.model.units import counted
-from linkgauge.orchestrator.present.blocks import Table, Text
+from linkgauge.orchestrator.present.blocks import Table, and_more
 from linkgauge.orchestrator.present.charts import MAX_LINES, HistoryChart, Line, Values
 from linkgauge.orchestrator.present.history import history_line, span_of
 from linkgauge.orchestrator.present.report.page import Folded, Item, Page, render
@@ -58,10 +59,7 @@ def _speeds(found: History) -> Iterator[Item]:
     every = [tracks for tracks in found.judged.falls if tracks.runs[1:]]
     every.sort(key=lambda tracks: (tracks not in named, -tracks.logs.size))
     yield from (_chart(tracks, named.get(tracks, [])) for tracks in every[:_MAX_CHARTS])
-    if left_out := len(every[_MAX_CHARTS:]):
-        yield Text(
-            f"{counted(left_out, 'more plot')} of other work would follow, and are left out."
-        )
+    yield from and_more(len(every) - _MAX_CHARTS, "more plot", " of other work, not drawn here")
 
 
 def _shown(cause: Cause) -> list[Slowdown]:
@@ -161,9 +159,8 @@ def _of_class(fault: Fault, runs: Sequence[Summary]) -> Values:
 
 def _line_of(fault: Fault) -> list[str]:
     run, finding = fault.last
-    names = finding.components
     return [
-        ", ".join(names[:_MAX_CHANGES]) + " and more" * bool(names[_MAX_CHANGES:]) or finding.kind,
+        some_of(finding.components) or finding.kind,
         finding.symptom or "",
         fault.seen[0][0].when,
         run.when,

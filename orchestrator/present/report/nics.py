@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from linkgauge.orchestrator.judge.findings import Coverage
+from linkgauge.orchestrator.judge.findings import Coverage, some_of
 from linkgauge.orchestrator.model.grouping import grouped
 from linkgauge.orchestrator.model.hosts import host_list, in_order
 from linkgauge.orchestrator.model.units import counted
-from linkgauge.orchestrator.present.blocks import Block, Text, filled_table
+from linkgauge.orchestrator.present.blocks import Block, Text, and_more, filled_table
 from linkgauge.orchestrator.present.report.identities import Identity, nic_identity
 from linkgauge.orchestrator.present.report.page import Folded, Item
 from linkgauge.orchestrator.results.query import DeviceIndex
@@ -58,8 +58,7 @@ def nic_items(devices: DeviceIndex, coverage: Coverage) -> Iterator[Item]:
 
 def _table(lines: Sequence[dict[str, str]], most: int, noun: str) -> Iterator[Block]:
     yield from filled_table(lines[:most], left={name for line in lines[:1] for name in line})
-    if more := len(lines[most:]):
-        yield Text(f"And {counted(more, f'more {noun}')}; the run's nics/ has them all.", "aside")
+    yield from and_more(len(lines) - most, f"more {noun}", "; the run's nics/ has them all")
 
 
 def _group_line(nics: Sequence[_Nic]) -> dict[str, str]:
@@ -69,7 +68,7 @@ def _group_line(nics: Sequence[_Nic]) -> dict[str, str]:
     return {
         "verdict": ": ".join(filter(None, (first.state, first.why_not_for_data))),
         "NICs": f"{len(nics):,}",
-        "names": ", ".join(names[:_MAX_NAMES]) + " and more" * bool(names[_MAX_NAMES:]),
+        "names": some_of(names, _MAX_NAMES),
         "hosts": listed if len(listed) <= _MAX_LETTERS_OF_HOSTS else counted(len(hosts), "host"),
     } | {label: first.identity[label] for label in _ALIKE}
 

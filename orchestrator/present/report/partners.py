@@ -9,9 +9,9 @@ from linkgauge.orchestrator.judge.check.evidence import IS_LINK, gather, metric_
 from linkgauge.orchestrator.judge.check.inside.classes import with_link_classes
 from linkgauge.orchestrator.judge.findings import Finding
 from linkgauge.orchestrator.model.units import counted
-from linkgauge.orchestrator.present.blocks import Block, Text, filled_table
+from linkgauge.orchestrator.present.blocks import Block, and_more, filled_table
 from linkgauge.orchestrator.present.faults import SIDES, Fault, Faults, is_among
-from linkgauge.orchestrator.present.tables.cells import span
+from linkgauge.orchestrator.present.tables.cells import format_median, span
 from linkgauge.orchestrator.results.metrics import Metric
 from linkgauge.orchestrator.results.query import Results
 
@@ -66,7 +66,7 @@ class Partners:
             if speeds.is_empty():
                 return "none"
             values = map(metric.speed, speeds.sort().gather([0, -1]))
-            median = f", median {_median(speeds, metric)}" if len(speeds) > 2 else ""
+            median = f", median {format_median(metric, speeds)}" if len(speeds) > 2 else ""
             return f"{counted(len(speeds), 'measurement')}: {span(values, metric.format)}{median}"
 
         is_sending = crosses(faults, "src")
@@ -123,19 +123,11 @@ class Partners:
                 "the partner with others": others,
             }
             name = end.host if on_network and not (end.is_nic or end.is_gpu) else end.name
-            lines.append(
-                {"partner": name} | {k: _median(v["speed"], metric) for k, v in speeds.items()}
-            )
+            medians = {label: format_median(metric, own["speed"]) for label, own in speeds.items()}
+            lines.append({"partner": name} | medians)
         yield from filled_table(lines)
-        if more := len(order) - len(lines):
-            yield Text(f"And {counted(more, 'more partner')}.", "aside")
+        yield from and_more(len(order) - len(lines), "more partner")
 
 
 def _end(side: str, on_network: bool) -> pl.Expr:
     return pl.coalesce(f"{side}_nic", side) if on_network else pl.col(side)
-
-
-def _median(speeds: pl.Series, metric: Metric) -> str:
-    if speeds.is_empty():
-        return "-"
-    return metric.format(metric.speed(speeds.to_frame().select(_SPEED.median()).item()))

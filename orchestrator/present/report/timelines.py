@@ -10,11 +10,10 @@ from linkgauge.orchestrator.model.grouping import grouped
 from linkgauge.orchestrator.model.units import with_prefix
 from linkgauge.orchestrator.present.blocks import Text
 from linkgauge.orchestrator.present.charts import MAX_LINES, Line, Timeline
-from linkgauge.orchestrator.present.counters import metric_blocks
+from linkgauge.orchestrator.present.counters import IS_IMPORTED, metric_blocks
 from linkgauge.orchestrator.present.report.page import Folded, Item
 from linkgauge.orchestrator.results.counters import samples
 from linkgauge.orchestrator.results.query import Results
-from linkgauge.workers.counters import SOURCES
 from linkgauge.workers.counters.catalogue import METRICS
 
 _NOT_DRAWN = ("sample_gap", "throttle_reasons")
@@ -25,9 +24,8 @@ _MAX_WINDOWS = 200
 
 _Panels = dict[tuple[str, str], list[Line]]
 
-_IS_LIVE = pl.col("source").is_in(list(SOURCES))
 _CHART = (
-    pl.when(~_IS_LIVE)
+    pl.when(IS_IMPORTED)
     .then("imported from " + pl.col("source"))
     .when(pl.col("source") == samples.PROFILER)
     .then(pl.lit("L2 and DRAM"))
@@ -66,7 +64,7 @@ def _read_series(results: Results, where: pl.Expr) -> pl.DataFrame:
     keys = ("host", "chart", "is_live", "metric", "device", "link", "level_unit", "is_rate")
     where &= samples.IS_TIMED & ~pl.col("metric").is_in(_NOT_DRAWN)
     parts = (
-        part.with_columns(chart=_CHART, is_live=_IS_LIVE, is_rate=samples.IS_CUMULATIVE)
+        part.with_columns(chart=_CHART, is_live=~IS_IMPORTED, is_rate=samples.IS_CUMULATIVE)
         .group_by(keys)
         .agg("time_ns", "level")
         for part in samples.parts_with_rates(results, where)

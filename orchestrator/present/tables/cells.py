@@ -21,6 +21,7 @@ from linkgauge.orchestrator.store.schema import Row
 
 MAX_LINES = 130
 CROSSED = "* crossed a faulty cable or switch."
+SEE_CSV = "; linkgauge show --csv has them all"
 
 _LATENCY_UNITS = {"pingpong": ("us", 1e6), "chase": ("ns", 1e9), "workload": ("ms", 1e3)}
 _MAX_RANGE = 1000

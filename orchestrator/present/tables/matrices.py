@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from linkgauge.orchestrator.model.grouping import grouped
 from linkgauge.orchestrator.model.units import counted, format_bit_rate
-from linkgauge.orchestrator.present.blocks import Block, Table, Text, filled_table
+from linkgauge.orchestrator.present.blocks import Block, Table, Text, and_more, filled_table
 from linkgauge.orchestrator.present.tables import cells
 from linkgauge.orchestrator.present.tables.cells import MAX_LINES, Scale, is_between_hosts, split
 from linkgauge.orchestrator.present.tables.lists import digest, tails
@@ -155,8 +155,7 @@ def _curves(rows: Sequence[Row], header: Callable[[Row], str]) -> Iterator[Block
                 lines[row["blocks"] or row["threads"] or 0][name] = mark + scale.cell(row)
         yield from filled_table({corner: str(count)} | lines[count] for count in sorted(lines))
     yield Text("* is the best of its column.", "aside")
-    if more := len(groups[shown:]):
-        yield Text(f"And {counted(more, 'more host')}; linkgauge show --csv has them all.")
+    yield from and_more(len(groups) - shown, "more host", cells.SEE_CSV)
 
 
 def _for_each_host(rows: Sequence[Row], axes: _Axes, with_sums: bool = False) -> Iterator[Block]:

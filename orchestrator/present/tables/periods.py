@@ -35,7 +35,7 @@ def by_period(results: Results, test: RecordedTest, faults: Faults) -> Iterator[
         lines = (
             {
                 "seconds": f"{period['start_s']:,.0f} to {period['end_s']:,.0f}",
-                "median": metric.format(metric.speed(period["median"])),
+                "median": cells.format_speed(metric, period["median"]),
                 "bit rate": cells.bit_rate(period["median"], cells.is_between_hosts(row)),
                 "least": metric.format(row["value"]),
                 "slowest": cells.name_of(row, with_host=True) + cells.at_fault(row),

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from linkgauge.orchestrator.model.grouping import grouped
 from linkgauge.orchestrator.model.units import counted, format_number, format_seconds
 from linkgauge.orchestrator.present.blocks import Block, Text, filled_table
-from linkgauge.orchestrator.present.tables.cells import name_of, split
+from linkgauge.orchestrator.present.tables.cells import format_speed, name_of, split
 from linkgauge.orchestrator.results.metrics import metric_of
 from linkgauge.orchestrator.results.spreads import SLOWEST_SHOWN
 from linkgauge.orchestrator.results.studies import LATENCY_OPS, has_mean_power, mean_of, slowdown_of
@@ -54,7 +54,7 @@ def _rate(rows: Sequence[Row]) -> str:
     seconds = mean_of(good, "mean_seconds") or first["seconds"]
     if (first["op"], first["role"]) == ("collective", "workload"):
         return format_seconds(seconds)
-    return metric.format(metric.speed(first["speed"] * first["seconds"] / seconds))
+    return format_speed(metric, first["speed"] * first["seconds"] / seconds)
 
 
 def _change(

@@ -7,7 +7,7 @@ import polars as pl
 from linkgauge.orchestrator.model.conditions import FOR_CABLES
 from linkgauge.orchestrator.present.blocks import Block, Table, Text, filled_table
 from linkgauge.orchestrator.present.faults import SIDES, Faults, is_among
-from linkgauge.orchestrator.present.tables.cells import CROSSED, Scale
+from linkgauge.orchestrator.present.tables.cells import CROSSED, Scale, format_speed
 from linkgauge.orchestrator.results.metrics import SPEED, metric_of
 from linkgauge.orchestrator.results.query import IS_BETWEEN_HOSTS, IS_OK, RecordedTest, Results
 from linkgauge.orchestrator.results.racks import Rack, with_racks
@@ -79,12 +79,11 @@ def flows_for_cables(results: Results) -> dict[int, list[Block]]:
             {"flows": _PURPOSES[row["condition"]]}
             | {label: f"{row[label]:,}" for label in ("count", "steps")}
             | {
-                label: metric.format(metric.speed(row[label])) if row[label] else "-"
+                label: format_speed(metric_of(row["op"]), row[label])
                 for label in ("slowest", "median", "fastest")
             }
             | {"not ok": f"{row['not_ok']:,}" if row["not_ok"] else "-"}
             for row in own.to_dicts()
-            for metric in [metric_of(row["op"])]
         )
         heading = Text("These flows test cables and switches, and count in no other table:")
         found[own["test_index"][0]] = [heading, *filled_table(lines)]

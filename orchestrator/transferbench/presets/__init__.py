@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from linkgauge.orchestrator.transferbench.checks import integer
+from linkgauge.orchestrator.transferbench.checks import COUNT, INDEX, integer
 from linkgauge.orchestrator.transferbench.presets import (
     all_to_all,
     by_blocks,
@@ -17,7 +17,7 @@ from linkgauge.orchestrator.transferbench.presets import (
 )
 from linkgauge.orchestrator.transferbench.presets.preset import Preset
 
-_INDEX, _COUNT, _MAX_BLOCKS = integer(0, 2**30), integer(1, 2**30), integer(1, 4096)
+_MAX_BLOCKS = integer(1, 4096)
 _ONE_STREAM = {"USE_SINGLE_STREAM": "always uses one stream"}
 _NO_PERCENTILES = {"SHOW_PERCENTILES": "prints no single transfers"}
 _NO_SPREAD = _NO_PERCENTILES | {"SHOW_ITERATIONS": "prints only means"}
@@ -38,10 +38,10 @@ _fan_out = partial(
     Preset,
     fan_out.fan_out,
     arguments={
-        "BLOCKS": ("NUM_GPU_SE", _INDEX),
-        "GPU": ("EXE_INDEX", _INDEX),
-        "FEWEST_PEERS": ("SWEEP_MIN", _COUNT),
-        "MOST_PEERS": ("SWEEP_MAX", _COUNT),
+        "BLOCKS": ("NUM_GPU_SE", INDEX),
+        "GPU": ("EXE_INDEX", INDEX),
+        "FEWEST_PEERS": ("SWEEP_MIN", COUNT),
+        "MOST_PEERS": ("SWEEP_MAX", COUNT),
     },
     ignores=_NO_SPREAD,
     sweeps_sizes=True,
@@ -61,7 +61,7 @@ _sweep = partial(
     later_variables="NUM_CPU_SE NUM_GPU_SE SWEEP_FILE",
     defaults={"NUM_GPU_SE": 4},
     meanings=_BLOCKS,
-    arguments={"BLOCKS": ("NUM_GPU_SE", _INDEX), "THREADS": ("NUM_CPU_SE", integer(1, 1024))},
+    arguments={"BLOCKS": ("NUM_GPU_SE", INDEX), "THREADS": ("NUM_CPU_SE", integer(1, 1024))},
     is_unbounded=True,
 )
 
@@ -75,7 +75,7 @@ PRESETS = {
         "USE_TDM_EXEC",
         defaults={"NUM_QUEUE_PAIRS": 0},
         ignores=_ONE_STREAM,
-        arguments={"BLOCKS": ("NUM_SUB_EXEC", _INDEX)},
+        arguments={"BLOCKS": ("NUM_SUB_EXEC", INDEX)},
         takes_ranks=True,
     ),
     "healthcheck": Preset(
@@ -109,7 +109,7 @@ PRESETS = {
         "one GPU to each device, by block count",
         "Scaling",
         later_variables="CPU_MEM_TYPE GPU_MEM_TYPE LOCAL_IDX SWEEP_MAX SWEEP_MIN",
-        arguments={"MOST_BLOCKS": ("SWEEP_MAX", _MAX_BLOCKS), "GPU": ("LOCAL_IDX", _INDEX)},
+        arguments={"MOST_BLOCKS": ("SWEEP_MAX", _MAX_BLOCKS), "GPU": ("LOCAL_IDX", INDEX)},
     ),
     "schmoo": _by_blocks(
         by_blocks.schmoo,
@@ -118,8 +118,8 @@ PRESETS = {
         "USE_FINE_GRAIN",
         "GPU_MEM_TYPE LOCAL_IDX REMOTE_IDX SWEEP_MAX SWEEP_MIN",
         arguments={
-            "LOCAL_GPU": ("LOCAL_IDX", _INDEX),
-            "REMOTE_GPU": ("REMOTE_IDX", _INDEX),
+            "LOCAL_GPU": ("LOCAL_IDX", INDEX),
+            "REMOTE_GPU": ("REMOTE_IDX", INDEX),
             "MOST_BLOCKS": ("SWEEP_MAX", _MAX_BLOCKS),
         },
         sweeps_sizes=True,

@@ -62,7 +62,7 @@ def test_many_doubts_are_cut_short_but_keep_their_errors(tmp_path):
         return [int(line.split(":")[0][5:]) for line in tables(lines)]
 
     assert steps(shown(run)) == [17, 0, 1, 2, 3, 4]
-    assert "and more steps; linkgauge show --counters has them all" in shown(run)
+    assert "and 14 more steps; linkgauge show --counters has them all" in shown(run)
     assert steps(shown(run, counters=True)) == list(range(20))
 
 
