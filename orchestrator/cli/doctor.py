@@ -84,6 +84,9 @@ def doctor_blocks(cluster: Cluster, sampling: m.Sampling | m.Failure) -> Iterato
     yield Text("")
     yield Table(["software", "found"], list(_software(rank)), left=(0, 1))
     yield Table(["counters", "found"], list(_counters(sampling)), left=(0, 1))
+    if isinstance(sampling, m.Sampling) and sampling.problems:
+        headers = ["source of counters", "why it gives none"]
+        yield Table(headers, list(sampling.problems.items()), left=(0, 1))
 
 
 def _gpu_blocks(rank: Rank) -> Iterator[Block]:
@@ -221,7 +224,7 @@ def _software(rank: Rank) -> Iterator[Sequence[str]]:
 
 
 def _counters(sampling: m.Sampling | m.Failure) -> Iterator[Sequence[str]]:
-    """Yield each group's metrics or the sources that it lacks, and then why those are silent."""
+    """Yield each group's metrics, or why it has none."""
     if isinstance(sampling, m.Failure):
         yield "all", f"no: {sampling.cause}"
         return
@@ -236,9 +239,6 @@ def _counters(sampling: m.Sampling | m.Failure) -> Iterator[Sequence[str]]:
         else:
             why = "needs " + " or ".join(filter(None, (", ".join(sources[:-1]), sources[-1])))
         yield group, names or f"no: {why}"
-    for source, problem in sampling.problems.items():
-        if (source,) != _SOURCES_OF["l2"]:
-            yield f"from {source}", f"nothing: {problem}"
 
 
 def _size(size_bytes: int | None) -> str:

@@ -159,6 +159,8 @@ def _outline_blocks(outline: Outline, shares: dict[str, Share]) -> Iterator[Bloc
     )
     yield from filled_table(lines, left=("paths",))
     for item in outline.tests:
+        if not item.test.params.applies_to(outline.cluster):
+            yield Text(f"{item.test.title} is not meant for such a cluster, and would not run.")
         for reason, count in item.skipped.most_common(_REASONS_SHOWN):
             yield Text(f"{item.test.title} would skip {counted(count, 'op')}: {reason}", "warning")
     yield from map(warning, outline.warnings)

@@ -17,7 +17,7 @@ from linkgauge.workers.process.channel import readable
 from linkgauge.workers.process.child import ChildProcess, join_parent
 
 _LEAST_PAUSE_S = 3.0
-_PAUSE_FOR_A_SECOND = 4
+_PAUSE_PER_SECOND_OF_WORK = 4
 """After each second of judging there is a pause of so many."""
 _FINDINGS_SHOWN = 4
 _NOT_YET = Text("Nothing is judged yet. That waits for idle time on this host.", "aside")
@@ -81,7 +81,7 @@ class InterimVerdict:
         if self._child:
             self._child.end()
             self._child, now = None, time.monotonic()
-            self._due = now + max(_LEAST_PAUSE_S, _PAUSE_FOR_A_SECOND * (now - self._started))
+            self._due = now + max(_LEAST_PAUSE_S, _PAUSE_PER_SECOND_OF_WORK * (now - self._started))
 
 
 def verdict_so_far(directory: Path) -> tuple[list[Text], bool]:

@@ -26,7 +26,7 @@ from linkgauge.orchestrator.present.terminal import segments_of
 from linkgauge.orchestrator.store.columns import Columns
 
 _LEAST_PAUSE_S = 0.5
-_PAUSE_FOR_A_SECOND = 100
+_PAUSE_PER_SECOND_OF_WORK = 100
 """Summing up takes at most a hundredth of the driver's time."""
 _LONG_STEP_S = 5.0
 """Idle work beside a shorter step could move a median that a CPU times, so none is done there."""
@@ -83,7 +83,7 @@ class LiveView:
         if self._is_stale and (began := time.monotonic()) + step.estimated_s >= self._due:
             blocks = rate_blocks(self._test[1], self._recent)
             self._screen.rates = Segments(segments_of(blocks, self._screen.console))
-            pause_s = max(_LEAST_PAUSE_S, _PAUSE_FOR_A_SECOND * (time.monotonic() - began))
+            pause_s = max(_LEAST_PAUSE_S, _PAUSE_PER_SECOND_OF_WORK * (time.monotonic() - began))
             self._is_stale, self._due = False, max(began, self._due) + pause_s
         is_timed_here = self._is_measured and any(
             alike.example.op.executor == "cpu" for alike in step.kinds

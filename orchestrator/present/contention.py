@@ -22,8 +22,11 @@ from linkgauge.orchestrator.results.studies import (
 from linkgauge.orchestrator.store.schema import Row
 
 _MAX_L2_TABLES = 2
-_AS_SOON = 1.02
+_TIE_RATIO = 1.02
 _MAX_SETTINGS = 40
+_LAUNCH_COLUMNS = (
+    "The speed-up is against one job after the other. It is ideal if neither slows the other."
+)
 
 
 def contention_charts(settings: Sequence[Setting]) -> Iterator[BarChart | LineChart | Text]:
@@ -114,6 +117,8 @@ def choice_blocks(settings: Sequence[Setting]) -> Iterator[Block]:
     yield Text(f"Contention: slowdowns{intervals}{launches}", "heading")
     name = _common_name(settings)
     yield from filled_table(_line(each, alike, name) for alike in choices for each in alike)
+    if launches:
+        yield Text(_LAUNCH_COLUMNS, "aside")
     if any(slowdown.is_rough for slowdown in slowdowns):
         yield Text("about: the repeats differ too much for an interval. Run more of them.", "aside")
     if contested := [alike for alike in choices if alike[1:]]:
@@ -123,7 +128,7 @@ def choice_blocks(settings: Sequence[Setting]) -> Iterator[Block]:
             (seconds, best), *others = ranking
             among = f", of the {len(ranking)} like it" if contested[1:] else ""
             text = f"Finishes both jobs soonest{among}: {best}, in {format_seconds(seconds)}."
-            if close := [title for later, title in others if later <= _AS_SOON * seconds]:
+            if close := [title for later, title in others if later <= _TIE_RATIO * seconds]:
                 text += f" Within 2% of it: {'; '.join(close)}."
             yield Text(text)
 

@@ -52,7 +52,7 @@ def _figures(tables: Tables, tests: Sequence[RecordedTest]) -> str:
         text = f"bus bandwidth {format_rate(row['bus_gb_per_s'], tables.crosses_network(test))}"
         text += " for the slowest pair" * test.traits.in_rounds
     elif test.traits.layout in CURVE_LAYOUTS:
-        text += " at best"
+        text += ", with each link at its best" if spread.count > 1 else " at best"
     elif spread.count > 1:
         name = name_of(row, tables.has_several_hosts)
         text += f", slowest {metric.format(row['value'])} for {name}{at_fault(row)}"

@@ -137,7 +137,7 @@ def tails(rows: Sequence[Row]) -> Iterator[Block]:
 def collectives(rows: Sequence[Row], on_network: bool) -> Iterator[Block]:
     """Show the slowest participant, which decides how long a collective takes, and the fastest."""
     good = sorted((row for row in rows if row["gb_per_s"]), key=lambda row: -row["seconds"])
-    ends = zip(("slowest", "fastest"), good[:1] + good[-1:], strict=False)
+    ends = zip(("slowest", "fastest"), good[:1] + good[1:][-1:], strict=False)
     lines = (
         {"": f"{name} of {row['participants']}"}
         | _collective_cells(row, on_network)

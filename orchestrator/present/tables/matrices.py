@@ -89,7 +89,7 @@ def subsets(rows: Sequence[Row]) -> Iterator[Block]:
             {f"{scale.header} from {labels[step[0]['src_device']]}": _count_peers(step)}
             | {label: "." for device, label in labels.items() if device in used}
             | {
-                labels[rails[0]["dst_device"]]: scale.cell(_standing_for(rails))
+                labels[rails[0]["dst_device"]]: scale.cell(_shown_in_cell(rails))
                 for rails in split(step, "dst_device")
             }
             | {"sum": scale.rate(cells.rate_sum(step))}
@@ -194,10 +194,10 @@ def _matrix(
 
 
 def _cell(rows: Sequence[Row], scale: Scale) -> str:
-    return "*" * any(row.get("has_crossed") for row in rows) + scale.cell(_standing_for(rows))
+    return "*" * any(row.get("has_crossed") for row in rows) + scale.cell(_shown_in_cell(rows))
 
 
-def _standing_for(rows: Sequence[Row]) -> Row:
+def _shown_in_cell(rows: Sequence[Row]) -> Row:
     """Choose the slowest of the ops that share a cell. A skipped one would hide the others."""
     return cells.slowest([row for row in rows if row["status"] != "skipped"] or rows)
 

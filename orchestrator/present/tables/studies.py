@@ -49,7 +49,7 @@ def conditions(rows: Sequence[Row]) -> Iterator[Block]:
 def _rate(rows: Sequence[Row]) -> str:
     """Return the op's metric from its mean times, from which the slowdown comes too."""
     if not (good := [row for row in rows if row["mean_seconds"] and row["value"]]):
-        return "holds" if mean_of(rows, "mean_seconds") else str(rows[0]["status"])
+        return "moves nothing" if mean_of(rows, "mean_seconds") else str(rows[0]["status"])
     metric, first = metric_of(good[0]["op"]), good[0]
     seconds = mean_of(good, "mean_seconds") or first["seconds"]
     if (first["op"], first["role"]) == ("collective", "workload"):
@@ -61,4 +61,4 @@ def _change(
     alone: Sequence[Row], beside: Sequence[Row], column: str, text: Callable[[float], str]
 ) -> str:
     before, after = mean_of(alone, column), mean_of(beside, column)
-    return f"{text(before)} > {text(after)}" if before and after else "-"
+    return f"{text(before)} -> {text(after)}" if before and after else "-"

@@ -17,7 +17,7 @@ _MAX_RACKS = 16
 _PURPOSES = {
     "across": "from one rail to another",
     "load": "to fill uplinks together",
-    "probe": "to clear or convict suspects",
+    "probe": "to test suspect parts",
 }
 
 

@@ -20,10 +20,11 @@ from tests.support.wirings import changed, down, gb200
 
 def test_doctor_says_why_a_group_has_nothing():
     found = Sampling({"nvml": ("gpu_power",)}, {"cupti": "it needs a privilege", "host": "it died"})
-    lines = dict(doctor._counters(found))
+    *_, groups, sources = doctor.doctor_blocks(assign([gb200()], None), found)
+    lines = dict(groups.lines)
     assert lines["power"] == "gpu_power"
     assert lines["nvlink"] == "no: nvml found none on this hardware"
-    assert (lines["l2"], lines["from host"]) == ("no: it needs a privilege", "nothing: it died")
+    assert (lines["l2"], dict(sources.lines)["host"]) == ("no: it needs a privilege", "it died")
 
 
 def test_doctor_describes_this_machine():

@@ -25,3 +25,11 @@ def test_plan_counts_a_described_cluster(tmp_path):
 def test_a_cluster_that_cannot_exist_exits_2():
     done = invoke("plan", "quick", "--hosts", "4", "--ranks", "2").expect(2)
     assert "each host needs a rank" in done.stderr
+
+
+def test_plan_says_why_a_test_has_no_step(tmp_path):
+    (tmp_path / "p.yaml").write_text("tests: [all_to_all, {pattern: star, when: gpus}]")
+    lines = invoke("plan", tmp_path / "p.yaml", "--hosts", "2").expect(0).stdout.splitlines()
+    assert [line for line in lines if "would not run" in line] == [
+        "star is not meant for such a cluster, and would not run."
+    ]

@@ -49,7 +49,7 @@ def judges():
 
 
 def test_the_slow_nic_and_gpu_stand_out_and_a_name_stays_text(tmp_path, monkeypatch):
-    monkeypatch.setattr(live, "_PAUSE_FOR_A_SECOND", 0)
+    monkeypatch.setattr(live, "_PAUSE_PER_SECOND_OF_WORK", 0)
     soak(tmp_path, out := terminal())
     text = [" ".join(line.split()) for line in out.file.getvalue().splitlines()]
     assert "The last step of [red]a[/b]" in text

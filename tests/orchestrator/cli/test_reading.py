@@ -18,7 +18,7 @@ def test_show_begins_with_what_check_prints_but_for_the_note_on_too_little_data(
 
 def test_two_short_repeats_on_an_h100_give_no_interval_and_no_power():
     text = " ".join(call("show", H100).split())
-    assert "743 TFLOP/s 633 TFLOP/s about 1.2 100% 1912 > 1508 R0G0" in text
+    assert "743 TFLOP/s 633 TFLOP/s about 1.2 100% 1912 -> 1508 R0G0" in text
     assert "0.52" not in text
 
 

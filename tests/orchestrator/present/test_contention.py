@@ -8,8 +8,8 @@ def test_each_op_is_set_beside_itself_alone(tmp_path):
     assert {
         "t slowdown side by side: GEMM 1.25x, traffic 1.25x",
         "op alone concurrent slowdown (95%) overlap W",
-        "fp16 GEMM on R0G0 600 TFLOP/s 480 TFLOP/s 1.25 (1.20-1.30) 100% 400 > 690",
-        "R0G0->R0G0->R0G0 25.0 GB/s 20.0 GB/s 1.25 (1.20-1.30) 100% 400 > 690",
+        "fp16 GEMM on R0G0 600 TFLOP/s 480 TFLOP/s 1.25 (1.20-1.30) 100% 400 -> 690",
+        "R0G0->R0G0->R0G0 25.0 GB/s 20.0 GB/s 1.25 (1.20-1.30) 100% 400 -> 690",
     } <= set(lines)
 
 
