@@ -11,7 +11,7 @@ from pydantic import BeforeValidator
 from linkgauge.orchestrator.model.cluster import Cluster, Memory, Scope
 from linkgauge.orchestrator.model.grouping import grouped
 from linkgauge.orchestrator.model.nic_choice import NicChoice
-from linkgauge.orchestrator.model.units import parse_count, parse_size
+from linkgauge.orchestrator.model.units import SIZE_UNITS, parse_count, parse_size
 from linkgauge.orchestrator.patterns import fields
 from linkgauge.orchestrator.patterns.base import ClusterMismatch
 from linkgauge.orchestrator.patterns.fields import between, from_text
@@ -53,7 +53,7 @@ class Connections(KeyGroup):
 
     queue_pairs: Annotated[int, between(1, 256)] | None = None
     gid_index: Annotated[int, between(0, 255)] | None = None
-    mtu: Annotated[int, from_text(_mtu)] | None = None
+    mtu: Annotated[int, from_text(_mtu, units=SIZE_UNITS)] | None = None
     service_level: Annotated[int, between(0, 15)] | None = None
     traffic_class: Annotated[int, between(0, 255)] | None = None
 

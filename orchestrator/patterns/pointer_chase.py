@@ -29,7 +29,7 @@ class PointerChase(Pattern):
     can_be_traffic = False
 
     size: fields.SizeOrAuto = "auto"
-    stride: Annotated[int, fields.from_text(_stride)] = 128
+    stride: Annotated[int, fields.from_text(_stride, units=units.SIZE_UNITS)] = 128
     loads: Annotated[int, fields.between(1, 2**24)] = 2048
     memory: Memory | None = None
     pairs: fields.Pairs = "all"

@@ -31,8 +31,8 @@ def _rate(text: str) -> float:
 
 
 def _deadline(text: str) -> float:
-    if not 1 <= (seconds := parse_seconds(text)) <= 365 * 86_400:
-        raise ValueError(f"{text} is not between a second and a year")
+    if (seconds := parse_seconds(text)) < 1:
+        raise ValueError(f"{text} is less than a second")
     return seconds
 
 

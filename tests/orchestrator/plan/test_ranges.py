@@ -74,6 +74,12 @@ def test_a_range_goes_wherever_a_list_does(texts):
     assert any("size=2KiB" in label for label, _ in short)
 
 
+@pytest.mark.parametrize(("pattern", "key"), [("pointer_chase", "stride"), ("survey", "mtu")])
+def test_every_key_that_is_a_size_takes_a_range_of_sizes(pattern, key):
+    tests = parse_plan(f"tests: [{{pattern: {pattern}, {key}: 512B..2KiB}}]", "p.yaml").tests
+    assert [test.params.key_values()[key] for test in tests] == [512, 1024, 2048]
+
+
 def test_a_key_inside_a_mapping_takes_a_range():
     found = points("tests: [{pattern: gemm_interference, gemm: {m: 64..128}}]")
     assert [label for label, _ in found] == ["m=64", "m=128"]
