@@ -1,9 +1,9 @@
 """The loader turns a file or a built-in plan into a `Plan`, or lists all of its mistakes."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import chain, groupby
+from functools import cache
+from itertools import chain, count, groupby
 from pathlib import Path
 
 from linkgauge.orchestrator.model.errors import Mistake, PlanError, nearest, suggest
@@ -213,7 +213,9 @@ def _named(
 ) -> list[tuple[str, entry.CompleteEntry]]:
     """Complete each entry, and give it the name that its tests will have."""
     given: dict[str, Node] = {}
-    unnamed: Counter[str] = Counter()
+    written = (node.keys["name"].value for node in entries if "name" in node.keys)
+    taken = {name for name in written if isinstance(name, str)}
+    unused = cache(lambda pattern: (name for name in _numbered(pattern) if name not in taken))
     counter = SweepCounter(mistakes)
     named = []
     for node in entries:
@@ -225,9 +227,13 @@ def _named(
                 mistakes.note(name_node.place, message)
             given[name] = name_node
         completed = list(entry.complete(node.holding(keys), defaults, forced, counter, mistakes))
-        if not name:
-            unnamed.update({each.pattern for each in completed})
-        for each in completed:
-            suffix = "" if unnamed[each.pattern] == 1 else f"-{unnamed[each.pattern]}"
-            named.append((name or each.pattern + suffix, each))
+        patterns = {each.pattern for each in completed}
+        names = {pattern: name or next(unused(pattern)) for pattern in patterns}
+        named += [(names[each.pattern], each) for each in completed]
     return named
+
+
+def _numbered(pattern: str) -> Iterator[str]:
+    """Yield the names for a pattern's tests that have none: `ring`, `ring-2` and so on."""
+    yield pattern
+    yield from (f"{pattern}-{number}" for number in count(2))

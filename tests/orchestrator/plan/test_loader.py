@@ -96,6 +96,13 @@ def test_unnamed_tests_of_one_pattern_get_different_names():
     assert [t.name for t in expanded("tests: [a2a, All-To-All]")] == ["all_to_all", "all_to_all-2"]
 
 
+def test_an_unnamed_test_does_not_take_a_name_that_the_plan_has_given():
+    tests = expanded(
+        "tests: [{name: ring, pattern: ring}, ring, ring, {name: ring-3, pattern: a2a}]"
+    )
+    assert [test.name for test in tests] == ["ring", "ring-2", "ring-4", "ring-3"]
+
+
 def test_null_takes_back_a_default():
     (test,) = expanded("defaults: {blocks: 4}\ntests: [{pattern: a2a, blocks: null}]")
     assert stored_params(test).blocks is None
