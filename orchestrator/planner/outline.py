@@ -54,7 +54,7 @@ class Outline:
     tests: tuple[TestOutline, ...]
     coverage: PlannedCoverage
     warnings: tuple[str, ...]
-    """These say what is odd about the cluster, and which NICs the plan leaves out."""
+    """These say what is odd about the cluster, and what the plan leaves unmeasured."""
 
     @property
     def steps(self) -> int:
@@ -95,6 +95,11 @@ def outline(
     if mistakes:
         raise PlanError(mistakes)
     warnings += (*coverage.warnings, *unused_keys([(item.test, item.paths) for item in tests]))
+    warnings += (
+        f"{item.test.title} measures nothing, because it pairs no two devices of this cluster."
+        for item in tests
+        if not item.steps and item.test.params.applies_to(cluster)
+    )
     counters = plan.counters.resolved(len(cluster.hosts))
     studies = (test.params for test in plan.tests if isinstance(test.params, Contention))
     if cluster.has_gpus and any(study.explain for study in studies):

@@ -4,7 +4,7 @@ import pytest
 
 from linkgauge.orchestrator.model.errors import PlanError
 from linkgauge.orchestrator.model.roster import assign
-from linkgauge.orchestrator.plan.loader import load_plan
+from linkgauge.orchestrator.plan.loader import load_plan, parse_plan
 from linkgauge.orchestrator.planner.outline import outline
 from tests.support.clusters import gpu, inventory, linked_gpus, steps_of, stored_params
 from tests.support.commands import GIB, MIB
@@ -41,6 +41,16 @@ def test_ranks_that_share_a_memory_share_its_limit():
         steps_of("{pattern: a2a, size: 17GiB}", NONE)
     with pytest.raises(PlanError, match="GPU-0"):
         steps_of("{pattern: a2a, size: 21GiB}", assign([inventory(gpus=[gpu(0)])], [0, 0]))
+
+
+def test_a_test_that_is_left_with_nothing_to_measure_is_named():
+    cluster = assign([inventory(f"node{n}") for n in range(4)], None)
+    text = """tests:
+      - {name: apart, pattern: ring, devices: [R0C0, R2C0]}
+      - {name: whole, pattern: ring}
+      - {name: elsewhere, pattern: ring, when: gpus}"""
+    (warning,) = outline(parse_plan(text, "plan.yaml"), cluster).warnings
+    assert warning.startswith("apart measures nothing")
 
 
 def test_auto_sizes_suit_the_machine():
