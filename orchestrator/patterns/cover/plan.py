@@ -47,12 +47,8 @@ _PLANNED: WeakKeyDictionary[Cluster, dict[Hashable, Cover]] = WeakKeyDictionary(
 def cover_of(fabric: Fabric, seed: int, directions: Directions) -> Cover:
     """Pairs that run in one direction are ping-pongs, and those are not aimed at cables."""
     rails = tuple(
-        (
-            tuple(rail.ends),
-            rail.path,
-            rail.nics and tuple(map(rail.nics.name_on, rail.nics.nics)),
-        )
-        for rail in fabric.wiring
+        (rail.path, *(end and (end.device, end.nic, end.is_broken) for end in ends))
+        for rail, ends in zip(fabric.wiring, fabric.endpoints, strict=True)
     )
     key = fabric.cluster.switch_graph, rails, *fabric.is_traced, fabric.order, seed, directions
     known = _PLANNED.setdefault(fabric.cluster, {})

@@ -225,8 +225,15 @@ def test_nccl_covers_static_routes_where_each_gpu_has_one_nic():
     assert set(link_counts(singles_of(steps, cluster))) == set(range(2 * len(tree.ends)))
     for flows in loads_of(cluster)[1]:
         assert len({nic for flow in flows for nic in flow[:2]}) == 2 * len(flows) == 2 * 8
-    fabric = steps[0].test.params.round_robin(cluster).fabric
-    assert fabric.ends_by_nic["node2", "fab0"] == (0, cluster.ranks[1].gpu_devices[0])
+
+
+def test_a_cover_over_nccl_is_not_that_of_an_earlier_test_over_mpi():
+    tree = TREES["oversubscribed"]
+    options = {"changes": {"all": {"rdma_device": "mlx5_0"}}}
+    cluster = tree.cluster("static", host_of=lambda name: inventory(name, [gpu(0)]), **options)
+    over_mpi, over_nccl = (f"{COVER[:-1]}, transport: {path}}}" for path in ("mpi", "nccl"))
+    assert fitted(over_mpi, cluster).coverage.shares()["cable"].tested == 0
+    assert fitted(over_nccl, cluster).coverage.shares()["cable"].tested == len(tree.ends)
 
 
 def test_static_routes_serve_one_rail_while_another_is_traced():
