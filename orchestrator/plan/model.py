@@ -32,7 +32,7 @@ def _rate(text: str) -> float:
 
 def _deadline(text: str) -> float:
     if (seconds := parse_seconds(text)) < 1:
-        raise ValueError(f"{text} is less than a second")
+        raise ValueError(f"{text} is not between a second and 30 days")
     return seconds
 
 
