@@ -49,6 +49,10 @@ class Rank:
         return rdma_devices(self.inventory.nics)
 
     @property
+    def has_nccl(self) -> bool:
+        return "nccl" in self.inventory.versions
+
+    @property
     def home(self) -> Device:
         return Device(self.index, "C", self.home_node)
 
@@ -103,13 +107,14 @@ class Cluster:
     @cached_property
     def network_ends(self) -> list[NetworkEnd]:
         ends = []
-        for own in (rank.inventory for rank in self.ranks):
+        for rank in self.ranks:
+            own = rank.inventory
             nics = self.hosts[own.host][0].inventory.nics
             usable = dict.fromkeys(own.interfaces, True) | {n.name: is_usable(n) for n in nics}
             interfaces = {name: name for name in usable if usable[name]}
             able = nics if has_verbs_library(own) else ()
             ports = {nic.name: port_of(nic) for nic in able if is_usable(nic, "rdma")}
-            defaults = "nccl" in own.versions, next(iter(own.interfaces), "")
+            defaults = rank.has_nccl, next(iter(own.interfaces), "")
             ends.append(NetworkEnd(own.host, interfaces, ports, defaults))
         return ends
 

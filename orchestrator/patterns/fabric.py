@@ -16,17 +16,15 @@ from linkgauge.orchestrator.model.conditions import Condition
 from linkgauge.orchestrator.model.networks import NicKey
 from linkgauge.orchestrator.model.nic_choice import NicChoice
 from linkgauge.orchestrator.model.nic_rails import address_of
-from linkgauge.orchestrator.model.switch_graph import Flow, Route
+from linkgauge.orchestrator.model.switch_graph import Probe, Route
 from linkgauge.orchestrator.patterns.base import Step
 from linkgauge.orchestrator.patterns.groups import DeviceChoice, Pairwise
-from linkgauge.orchestrator.patterns.rails import Ends, Rail, RouteNeed, padded, rails_between_hosts
+from linkgauge.orchestrator.patterns.rails import Rail, RouteNeed, padded, rails_between_hosts
 from linkgauge.workers.protocol.ops import Device, Mode, Network, Op, PingPong, Transfer
 
 Pair = tuple[int, int]
 RailOrder = Literal["together", "apart"]
 OpMaker = Callable[[Device, Device], Op]
-
-_ANY_NETWORK = Network()
 
 
 @dataclass(eq=False, slots=True)
@@ -56,7 +54,7 @@ class Fabric:
         choice: DeviceChoice,
         order: RailOrder,
         op: OpMaker,
-        network: Network = _ANY_NETWORK,
+        network: Network,
         nics: NicChoice | None = None,
         routes: RouteNeed = "none",
     ):
@@ -67,13 +65,12 @@ class Fabric:
         else:
             sets = [[Rail(devices) for devices in choice.groups(cluster, "node")]]
         self.wiring = [rail for own in sets for rail in own]
-        """This gives the NICs of each rail, as `rails` gives its devices."""
+        """This gives the devices, the NICs and the path of each rail, by the rail's number."""
         self.node_count = max(len(rail.ends) for rail in self.wiring)
-        self.rails: list[Ends] = [padded(rail.ends, self.node_count) for rail in self.wiring]
-        numbers = iter(range(len(self.rails)))
+        numbers = iter(range(len(self.wiring)))
         self.sets = [[next(numbers) for _ in own] for own in sets]
         """Rails of different sets may share a NIC."""
-        self.at_once = [[n] for n in range(len(self.rails))] if order == "apart" else self.sets
+        self.at_once = [[n] for n in range(len(self.wiring))] if order == "apart" else self.sets
         """The rails of each of these sets share a step."""
         traces = routes != "none" and self.is_between_hosts and cluster.switch_graph.addresses
         self.is_traced = [bool(traces) and self._takes_tcp(rail) for rail in self.wiring]
@@ -131,15 +128,14 @@ class Fabric:
             rails.append(src.rail)
         return Step(ops, condition=condition, rails=tuple(rails))
 
-    def step_of_flows(
-        self, flows: Sequence[Flow], condition: Condition | None = None, rail: int | None = None
-    ) -> Step:
-        """Run flows at once, each between two NICs of `ends_by_nic`, in a rail's set if it can."""
-        ends, own = self._endpoints_by_nic, next((s for s in self.sets if rail in s), ())
+    def step_of_probe(self, probe: Probe) -> Step:
+        """Run a probe's flows at once, on the set of its rail if that has all of their NICs."""
+        ends, own = self._endpoints_by_nic, next((s for s in self.sets if probe.rail in s), ())
         in_set = self._by_nic(tuple(own))
-        if all(flow.src in in_set and flow.dst in in_set for flow in flows):
+        if all(flow.src in in_set and flow.dst in in_set for flow in probe.flows):
             ends = in_set
-        return self.step_between(((ends[f.src], ends[f.dst], f.route) for f in flows), condition)
+        flows = ((ends[flow.src], ends[flow.dst], flow.route) for flow in probe.flows)
+        return self.step_between(flows, "probe")
 
     def can_send(self, src: NicKey, dst: NicKey) -> bool:
         """Tell whether a flow between two NICs could run now, and is sure to have a route."""
@@ -175,11 +171,6 @@ class Fabric:
         return any(far.ip in subnet for subnet in (near.network, *map(ip_network, own.routes)))
 
     @cached_property
-    def ends_by_nic(self) -> dict[NicKey, tuple[int, Device]]:
-        """Each NIC that a flow can be sent through has its rail's number and its device."""
-        return {nic: (end.rail, end.device) for nic, end in self._endpoints_by_nic.items()}
-
-    @cached_property
     def _endpoints_by_nic(self) -> dict[NicKey, Endpoint]:
         """A rail that is bound to a NIC goes before one whose library chooses it."""
         numbers = sorted(range(len(self.wiring)), key=lambda n: not self.wiring[n].path)
@@ -196,9 +187,10 @@ class Fabric:
     @cached_property
     def endpoints(self) -> list[list[Endpoint | None]]:
         """Each rail has an endpoint for each node that has a part in it."""
+        rails = (padded(rail.ends, self.node_count) for rail in self.wiring)
         return [
             [self._endpoint(number, node, end) if end else None for node, end in enumerate(ends)]
-            for number, ends in enumerate(self.rails)
+            for number, ends in enumerate(rails)
         ]
 
     def _endpoint(self, number: int, node: int, device: Device) -> Endpoint:

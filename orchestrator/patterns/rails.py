@@ -39,7 +39,7 @@ def rails_between_hosts(
     choice: DeviceChoice,
     network: Network,
     nics: NicChoice | None,
-    routes: RouteNeed = "none",
+    routes: RouteNeed,
 ) -> list[list[Rail]]:
     """Return the rails in sets. Two sets never run at once, since they may share a NIC."""
     path, networks = bound_path(network), cluster.networks

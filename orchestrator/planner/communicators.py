@@ -107,6 +107,6 @@ def _may_join(device: Device, cluster: Cluster) -> bool:
     return (
         device.is_gpu
         and device.rank not in cluster.left_out
-        and "nccl" in cluster.ranks[device.rank].inventory.versions
+        and cluster.ranks[device.rank].has_nccl
         and not cluster.gpu(device).nvlink_domain
     )

@@ -40,7 +40,7 @@ class HostKinds:
             ]
             for ends in fabric.endpoints
         )
-        plenty_bytes = _BUFFERS_FOR_A_RAIL * len(fabric.rails) * size_bytes
+        plenty_bytes = _BUFFERS_FOR_A_RAIL * len(fabric.wiring) * size_bytes
         return cls(cluster, plenty_bytes, list(zip(*rails, strict=True)))
 
     def reason(self, skip: SkippedOp) -> str:
@@ -64,7 +64,7 @@ def _facts(cluster: Cluster) -> list[tuple[list[Rank], tuple[int, list[float], f
                 tuple(uuids.setdefault(gpu.uuid, len(uuids)) for gpu in rank.gpus),
                 tuple(rank.numa_nodes),
                 rank.home_node,
-                "nccl" in rank.inventory.versions,
+                rank.has_nccl,
             )
             for rank in ranks
         )

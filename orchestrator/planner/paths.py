@@ -21,7 +21,7 @@ _USE_HOST_MEMORY = "set memory: host to measure from host memory"
 NetworkOp = Transfer | PingPong | Collective
 
 
-def route(op: Op, cluster: Cluster, may_stage: bool = True) -> tuple[Op, Path]:
+def route(op: Op, cluster: Cluster, may_stage: bool) -> tuple[Op, Path]:
     """Return the op as it will really run, and its path.
 
     Between hosts this is asked of one op of each kind, so alike.py must know all that it looks at.
@@ -130,21 +130,17 @@ def _default_transport(op: NetworkOp, cluster: Cluster) -> ops.Transport:
     if op.network.implies_tcp and not isinstance(op, Collective):
         return "tcp"
     if op.device.is_gpu and all(device.is_gpu for device in op.devices):
-        has_nccl = all(_has_nccl(device, cluster) for device in op.devices)
+        has_nccl = all(cluster.ranks[device.rank].has_nccl for device in op.devices)
         if has_nccl or not (cluster.mpi and cluster.mpi.gpu_memory):
             return "nccl"
     return "mpi" if cluster.mpi or isinstance(op, Collective) else "tcp"
-
-
-def _has_nccl(device: Device, cluster: Cluster) -> bool:
-    return "nccl" in cluster.ranks[device.rank].inventory.versions
 
 
 def _check_nccl(op: NetworkOp, cluster: Cluster) -> None:
     for device in op.devices:
         if not device.is_gpu:
             raise NoPath(f"NCCL moves only GPU memory, and {device} is host memory")
-        if not _has_nccl(device, cluster):
+        if not cluster.ranks[device.rank].has_nccl:
             raise NoPath(
                 f"NCCL or RCCL is not installed on {cluster.host(device)}: install linkgauge's "
                 f"cuda12, cuda13 or rocm extra, or {_USE_HOST_MEMORY}"

@@ -21,7 +21,7 @@ class RetestPlanner:
         self._test, self._cluster = test, cluster
         self.fabric = fabric = test.params.round_robin(cluster).fabric
         self._of_hosts = {host: node for node, host in enumerate(cluster.hosts)}
-        self._of_devices = {str(end): n for rail in fabric.rails for n, end in enumerate(rail)}
+        self._of_devices = {str(d): n for rail in fabric.wiring for n, d in enumerate(rail.ends)}
 
     def steps(self, chosen: Iterable[Retest], after: str) -> Iterator[PlannedStep]:
         """Run each set of pairs or flows at once. `after` is the id of the test's last step."""
@@ -34,7 +34,7 @@ class RetestPlanner:
             params = self._test.params
             duration_s = max(params.schedule.duration_s, retest.duration_s)
             schedule = replace(params.schedule, duration_s=duration_s)
-            step = self.fabric.step_of_flows(retest.flows, "probe", retest.rail)
+            step = self.fabric.step_of_probe(retest)
             yield replace(step, schedule=schedule, timeout_s=params.timeout)
         else:  # All rails run, as in the rounds, because a host's NICs may hold each other back.
             pairs = dict.fromkeys((self._node(src), self._node(dst)) for src, dst in retest)

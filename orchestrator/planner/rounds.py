@@ -90,6 +90,6 @@ def _steps_of_pair(
     fabric = round_robin.fabric
     for step in round_robin.steps_of_round([pair]):
         rail = step.rails[0]
-        is_backwards = step.ops[0].src != fabric.rails[rail][pair[0]]
+        is_backwards = step.ops[0].src != fabric.wiring[rail].ends[pair[0]]
         number = next(n for n, own in enumerate(fabric.at_once) if rail in own)
         yield (is_backwards, number), plan_step(test, step, "", cluster)

@@ -16,7 +16,7 @@ _SELF_SENDING = ("all_to_all", "all_to_all_v", "sendrecv")
 
 
 def form_teams(
-    ops: Sequence[RoutedOp], cluster: Cluster, is_plain: bool = False
+    ops: Sequence[RoutedOp], cluster: Cluster, is_plain: bool
 ) -> tuple[Sequence[RoutedOp], list[SkippedOp]]:
     """Return the ops with their teams, and those that are skipped since theirs cannot be formed.
 

@@ -182,11 +182,11 @@ class Singles:
             return False
         return self._layout.are_routed(src.rail, dst.rail)
 
-    def find_partners(self, more: int = 0) -> None:
-        """Pair endpoints that have too few neighbours, or no leaf, with some on other leaves."""
+    def find_partners(self, min_far: int) -> None:
+        """Give each endpoint `min_far` partners on other leaves, or more if it lacks neighbours."""
         layout = self._layout
         for ends in layout.rails.values():
-            lacks = {end: self._lack_of_partners(end, more) for end in ends}
+            lacks = {end: self._lack_of_partners(end, min_far) for end in ends}
             needy = [end for end in ends if lacks[end] > 0]
             for place, src in enumerate(needy):
                 next_needy = (needy[(place + n) % len(needy)] for n in range(1, len(needy)))
@@ -203,11 +203,11 @@ class Singles:
                         lacks[src] -= 1
                         lacks[dst] -= 1
 
-    def _lack_of_partners(self, end: Endpoint, more: int) -> int:
+    def _lack_of_partners(self, end: Endpoint, min_far: int) -> int:
         layout = self._layout
         if (leaf := layout.leaf.get(end)) is None:
             return _PARTNERS_WITHOUT_LEAF
-        wanted = max(more, _PARTNERS * (len(layout.banks[leaf][end.rail]) <= _PARTNERS))
+        wanted = max(min_far, _PARTNERS * (len(layout.banks[leaf][end.rail]) <= _PARTNERS))
         return wanted and wanted - sum(self._is_elsewhere(end, e) for e in self._partners[end])
 
     def _is_elsewhere(self, src: Endpoint, dst: Endpoint) -> bool:

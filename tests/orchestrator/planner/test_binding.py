@@ -53,7 +53,7 @@ def ports(step):
     ],
 )
 def test_each_end_takes_its_nearest_port(src, dst, expected):
-    op, path = route(write(src, dst), cluster(beside_gpus, host_of=four_gpus))
+    op, path = route(write(src, dst), cluster(beside_gpus, host_of=four_gpus), may_stage=True)
     assert (path, op.network.verbs.ports) == ("rdma", expected)
     assert op.network.nics == tuple(name[:-2] for name in expected)
 
@@ -64,7 +64,9 @@ def test_each_end_takes_its_nearest_port(src, dst, expected):
 )
 def test_named_nics_and_ports_are_kept(asked, count):
     hosts = cluster(lambda n: [roce(n, 0), roce(n, 1)], count=count)
-    op, _ = route(write(Device(0, "C", 0), Device(count - 1, "C", 0), **asked), hosts)
+    op, _ = route(
+        write(Device(0, "C", 0), Device(count - 1, "C", 0), **asked), hosts, may_stage=True
+    )
     assert (op.network.nics, op.network.verbs.ports) == (("fab1", "fab0"), ("mlx5_1:1", "mlx5_0:1"))
 
 
@@ -105,7 +107,9 @@ def test_a_broken_end_is_named_and_no_op_goes_round_it(odd, lacking, code, reaso
 )
 def test_ports_that_cannot_be_joined_are_skipped(nics_of, reason):
     with pytest.raises(NoPath, match=reason):
-        route(write(Device(0, "C", 0), Device(1, "C", 0)), cluster(nics_of, count=2))
+        route(
+            write(Device(0, "C", 0), Device(1, "C", 0)), cluster(nics_of, count=2), may_stage=True
+        )
 
 
 def test_a_collective_says_that_rdma_has_none():
