@@ -32,11 +32,11 @@ def matched(
 
     The `nics` are rows of `nics/`. Traced cables have those names, and get the plan's ports.
     """
+    if all(cable.basis == "traced" for cable in topology.cables):
+        return topology
     names = {(name, host) for host, others in hosts.items() for name in (host, *others) if name}
     alike = grouped({(short_name(name), host) for name, host in names}, lambda pair: pair[0])
     host_of = {name: own[0][1] for name, own in alike.items() if len(own) == 1}
-    if all(cable.basis == "traced" for cable in topology.cables):
-        return topology
     in_files = {end.guid for cable in topology.cables for end in cable.nics}
     by_guid: dict[str | None, tuple[str, str]] = {}
     by_name: dict[tuple[str, str | None], tuple[str, bool]] = {}

@@ -35,13 +35,17 @@ class Networks:
         return matched((host, nic) for (host, _), nic in self.nics.items() if not nic.not_for_data)
 
     @cached_property
+    def _joining_hosts(self) -> list[NicRail]:
+        return list(filter(_joins_hosts, self._matched))
+
+    @cached_property
     def _gaps(self) -> GapFiller:
-        return GapFiller(self._hosts, filter(_joins_hosts, self._matched))
+        return GapFiller(self._hosts, self._joining_hosts)
 
     @cached_property
     def rails(self) -> list[NicRail]:
         """These join two hosts or more, and have the NICs that have dropped off them too."""
-        return _in_order(self._gaps.filled(filter(_joins_hosts, self._matched)))
+        return _in_order(self._gaps.filled(self._joining_hosts))
 
     @cached_property
     def data_rails(self) -> list[NicRail]:
@@ -104,14 +108,13 @@ class Networks:
 
     @cached_property
     def _rdma_gaps(self) -> GapFiller:
-        ports = filter(_has_several_hosts, self._of_ports)
-        return GapFiller(self._hosts, [*filter(_joins_hosts, self._matched), *ports])
+        return GapFiller(self._hosts, [*self._joining_hosts, *_of_several_hosts(self._of_ports)])
 
     @cached_property
     def fit_for_rdma(self) -> list[NicRail]:
         """These data rails have InfiniBand or RoCE ports, whether or not libibverbs loads."""
         with_addresses = self.chosen(AUTO)
-        ports = list(filter(_has_several_hosts, self._of_ports))
+        ports = _of_several_hosts(self._of_ports)
         ports = self._rdma_gaps.filled(ports, None if with_addresses else AUTO)
         return _in_order([*filter(is_rdma_rail, with_addresses), *ports])
 
@@ -194,9 +197,8 @@ class Networks:
         """RDMA takes ports that are not for data only if there are no others."""
         if path == "tcp":
             return self.data_rails
-        ports = filter(_has_several_hosts, self._of_ports)
-        rails = [*filter(_has_a_port, self.data_rails), *ports]
-        return rails or list(filter(_has_several_hosts, self._of_other_ports))
+        rails = [*filter(_has_a_port, self.data_rails), *_of_several_hosts(self._of_ports)]
+        return rails or _of_several_hosts(self._of_other_ports)
 
     def _named(self, terms: Sequence[NicTerm], path: BoundPath) -> list[NicRail]:
         """A term chooses the rail where it matches the most NICs, and any where over half."""
@@ -235,8 +237,8 @@ def _joins_hosts(rail: NicRail) -> bool:
     return any(address != first for address in addresses)
 
 
-def _has_several_hosts(rail: NicRail) -> bool:
-    return len(rail.nics) > 1
+def _of_several_hosts(rails: Iterable[NicRail]) -> list[NicRail]:
+    return [rail for rail in rails if len(rail.nics) > 1]
 
 
 def _has_a_port(rail: NicRail) -> bool:

@@ -189,10 +189,7 @@ class SwitchGraph:
 
     @cached_property
     def links_between(self) -> dict[tuple[int | None, int | None], list[int]]:
-        found: dict[tuple[int | None, int | None], list[int]] = {}
-        for link in range(2 * len(self.cables)):
-            found.setdefault((self.tail(link), self.head(link)), []).append(link)
-        return found
+        return grouped(range(2 * len(self.cables)), lambda link: (self.tail(link), self.head(link)))
 
     def _static_route(self, switch: int, last: int, dst: NicKey) -> Route | None:
         route: list[int] = []

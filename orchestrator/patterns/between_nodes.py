@@ -17,8 +17,8 @@ from linkgauge.orchestrator.patterns.round_robin import InRounds, RoundRobin, Ro
 from linkgauge.workers.protocol.ops import Device, Mode, PingPong
 
 _PING_BYTES = 8
-_AUTO_HOST_BYTES = 16 << 20
-"""This size takes long enough on a fast network, and is still quick on a slow one."""
+AUTO_NETWORK_BYTES = 16 << 20
+"""From host memory, this size takes long enough on a fast network, and is quick on a slow one."""
 
 
 class Survey(InRounds):
@@ -49,7 +49,7 @@ class Survey(InRounds):
         is_by_nic = self.pairwise.payload.network.implies_tcp or self.nics not in (None, AUTO)
         choice = self.pairwise.choice.on_host_if(is_by_nic)
         if choice.memory == "host" or not cluster.has_gpus:
-            auto_size_bytes = min(auto_size_bytes, _AUTO_HOST_BYTES)
+            auto_size_bytes = min(auto_size_bytes, AUTO_NETWORK_BYTES)
         return super().resolved(cluster, auto_size_bytes)
 
 

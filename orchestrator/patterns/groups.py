@@ -51,7 +51,7 @@ class Connections(KeyGroup):
 
     not_settings = "queue_pairs service_level traffic_class"
 
-    queue_pairs: Annotated[int, between(1, 256)] | None = None
+    queue_pairs: fields.QueuePairs | None = None
     gid_index: Annotated[int, between(0, 255)] | None = None
     mtu: Annotated[int, from_text(_mtu, units=SIZE_UNITS)] | None = None
     service_level: Annotated[int, between(0, 15)] | None = None

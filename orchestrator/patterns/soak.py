@@ -12,6 +12,7 @@ from linkgauge.orchestrator.model.traits import Traits
 from linkgauge.orchestrator.model.units import format_seconds
 from linkgauge.orchestrator.patterns import fields
 from linkgauge.orchestrator.patterns.base import ClusterMismatch, Pattern, Step
+from linkgauge.orchestrator.patterns.between_nodes import AUTO_NETWORK_BYTES
 from linkgauge.orchestrator.patterns.fabric import EndpointFlow, Fabric
 from linkgauge.orchestrator.patterns.groups import Nics, Pairwise
 from linkgauge.orchestrator.patterns.workloads import GemmShape
@@ -22,7 +23,6 @@ _DEFAULT_DURATION_S = 600.0
 _MIN_STEPS, _MAX_STEPS = 4, 200_000
 _STEPS_FOR_FOUR_PARTNERS = 16
 """A shorter soak has only two partners for each NIC, so that every link is measured often."""
-_AUTO_HOST_BYTES = 16 << 20
 _GPU_SIDE = 16_384
 _RDMA_ITERATION_S, _MAX_MESSAGES = 0.02, 64
 """Every iteration is stored, so those of GPUs and of fast NICs are made long."""
@@ -59,7 +59,7 @@ class Soak(Pattern):
         """Host memory is the default, since it reaches every NIC and leaves the SMs to the GEMM."""
         choice = self.pairwise.choice.on_host_if(self.pairwise.payload.transport != "nccl")
         if choice.memory == "host":
-            auto_size_bytes = min(auto_size_bytes, _AUTO_HOST_BYTES)
+            auto_size_bytes = min(auto_size_bytes, AUTO_NETWORK_BYTES)
         return super().resolved(cluster, auto_size_bytes).with_values(memory=choice.memory)
 
     def steps(self, cluster: Cluster) -> Iterator[Step]:
@@ -87,9 +87,8 @@ class Soak(Pattern):
         shifts = (1, -1, 2, -2) if self._step_count >= _STEPS_FOR_FOUR_PARTNERS else (1, -1)
         # Rails that are bound to NICs share none. A library's rails may, and so take their turn.
         bound = [rail for own in fabric.sets for rail in own if fabric.wiring[rail].path]
-        if len({(end.host, end.nic) for n in bound for end in fabric.endpoints[n] if end}) == sum(
-            end is not None for n in bound for end in fabric.endpoints[n]
-        ):
+        taken = [(end.host, end.nic) for rail in bound for end in fabric.endpoints[rail] if end]
+        if len(set(taken)) == len(taken):
             others = ([rail for rail in own if rail not in bound] for own in fabric.sets)
             fabric.at_once = list(filter(None, [bound, *others]))
         for shift in dict.fromkeys(each % count for each in shifts if each % count or count == 1):

@@ -42,7 +42,7 @@ class TransferItem(StoredModel):
     size: fields.Size | None = None
     blocks: fields.BlocksOrBest | None = None
     threads: fields.Threads | None = None
-    queue_pairs: Annotated[int, between(1, 256)] | None = None
+    queue_pairs: fields.QueuePairs | None = None
 
 
 class Match(NamedTuple):

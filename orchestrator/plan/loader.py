@@ -20,7 +20,6 @@ from linkgauge.orchestrator.plan.model import Counters, Plan, RunKeys, Test
 from linkgauge.orchestrator.plan.sweep import SweepCounter
 from linkgauge.plans import FOLDER, built_in_plans, built_in_text
 
-_PLAN_KEYS = ("name", "defaults", "counters", "run", "tests", "folder")
 _YAML_SUFFIXES = (".yaml", ".yml", ".json")
 
 
@@ -73,8 +72,8 @@ def build_plan(
     keys, forced = overrides.apply(root.value, settings, mistakes)
     for key, node in keys.items():
         # Keys that start with "x-" are free, as a home for anchors.
-        if key not in _PLAN_KEYS and not key.startswith("x-"):
-            mistakes.note(node.key_place, entry.unknown_key(key, _PLAN_KEYS))
+        if key not in overrides.PLAN_KEYS and not key.startswith("x-"):
+            mistakes.note(node.key_place, entry.unknown_key(key, overrides.PLAN_KEYS))
     stem = Path(root.place.file).stem
     name = _name(keys.get("name"), mistakes) or (stem if is_one_line(stem) else "plan")
     sampling = root.holding(_mapping(keys, "counters", mistakes))
@@ -196,7 +195,7 @@ def _entries(root: Node, mistakes: Mistakes) -> list[Node]:
     tests = root.find(["tests"])
     if tests is root:
         # A key that is misspelt has been reported already.
-        meant = (nearest(key, _PLAN_KEYS) for key in root.keys if not key.startswith("x-"))
+        meant = (nearest(key, overrides.PLAN_KEYS) for key in root.keys if not key.startswith("x-"))
         if "tests" not in meant:
             mistakes.note(root.place, 'the plan has no "tests".')
         return []

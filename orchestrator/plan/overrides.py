@@ -8,7 +8,7 @@ from linkgauge.orchestrator.plan.document import ARGUMENTS_KEY, Node, parse
 from linkgauge.orchestrator.plan.entry import as_entry, merge
 from linkgauge.orchestrator.plan.limits import MAX_DEPTH, Mistakes
 
-_PLAN_KEYS = ("name", "defaults", "counters", "run", "folder")
+PLAN_KEYS = ("name", "defaults", "counters", "run", "tests", "folder")
 
 
 def apply(
@@ -35,7 +35,7 @@ def apply(
             mistakes.note(place, f"nesting is over the limit of {MAX_DEPTH}.")
         elif path[0] == "tests":
             root = root | _set_in_test(root, path[1:], value, mistakes)
-        elif path[0] in _PLAN_KEYS:
+        elif path[0] in PLAN_KEYS:
             root = merge(root, _nest(path, value))
         else:
             forced = merge(forced, _nest(path, value))

@@ -30,6 +30,11 @@ _AMD_ONLY: dict[MemoryKind, str] = {
 }
 
 
+def is_older(version: str, first: tuple[int, int]) -> bool:
+    """An empty version counts as new enough, since the made-up cluster of a dry run has such."""
+    return bool(version) and tuple(map(int, version.split("."))) < first
+
+
 def obstacle_in_a_node(op: Transfer, cluster: Cluster) -> str | None:
     return (
         _executor_obstacle(op)
@@ -83,9 +88,8 @@ def _nccl_obstacle(op: Collective, cluster: Cluster) -> str | None:
         )
     if not dtype.startswith("fp8"):
         return None
-    # The made-up cluster of a dry run has no version.
     version = cluster.ranks[op.device.rank].inventory.versions["nccl"]
-    if version and tuple(map(int, version.split("."))) < _FIRST_NCCL_WITH_FP8:
+    if is_older(version, _FIRST_NCCL_WITH_FP8):
         return f"{dtype} needs NCCL 2.24 or later, and this is {version}"
     architecture = cluster.gpu(op.device).architecture
     if architecture.startswith("sm_") and int(architecture[3:]) < _FIRST_SM_WITH_FP8:
@@ -146,8 +150,8 @@ def obstacle_to_sharing(op: Op, cluster: Cluster) -> str | None:
     gpu = cluster.gpu(op.device)
     if sharing.spared_sms >= gpu.sm_count:
         return f"{key} leaves the workload none of this GPU's {gpu.sm_count} SMs"
-    driver = cluster.ranks[op.device.rank].inventory.versions.get("cuda_driver")
-    if sharing.split and driver and tuple(map(int, driver.split("."))) < _FIRST_CUDA_TO_PARTITION:
+    driver = cluster.ranks[op.device.rank].inventory.versions.get("cuda_driver", "")
+    if sharing.split and is_older(driver, _FIRST_CUDA_TO_PARTITION):
         return f"setting SMs apart needs a driver for CUDA 12.5 or later, and this is {driver}"
     if gpu.is_amd and sharing.carve_out:
         return "hipBLAS cannot be told to leave CUs alone: use traffic_sms"
@@ -164,7 +168,7 @@ def obstacle_to_sharing(op: Op, cluster: Cluster) -> str | None:
 def _ignores_priorities(device: Device, cluster: Cluster) -> bool:
     """HIP goes on reporting its range of priorities, so only its version tells."""
     version = cluster.ranks[device.rank].inventory.versions.get("hip", "0")
-    by_default = tuple(map(int, version.split("."))) >= _FIRST_HIP_WITHOUT_PRIORITIES
+    by_default = not is_older(version, _FIRST_HIP_WITHOUT_PRIORITIES)
     return os.environ.get(_IGNORE_PRIORITIES, str(int(by_default))) != "0"
 
 

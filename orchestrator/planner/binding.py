@@ -36,15 +36,14 @@ def bound_to_nics(op: BoundOp, path: BoundPath, cluster: Cluster) -> BoundOp:
 def _with_names(op: BoundOp, path: BoundPath, cluster: Cluster) -> Network:
     """Turn what the op asks for into names of NICs. Of several rails, it takes the first."""
     network, hosts = op.network, (cluster.host(op.src), cluster.host(op.dst))
-    if network.nics or not cluster.networks.are_known:
-        pass
-    elif network.interface:
+    needs_names = not network.nics and cluster.networks.are_known
+    if needs_names and network.interface:
         choice = NicChoice.parse(network.interface)
         for rail in cluster.networks.chosen(choice, path):
             if None not in map(rail.name_on, hosts):
                 return rail.between(*hosts, network)
         raise NoPath(f"{choice} is no network of {' and '.join(dict.fromkeys(hosts))}")
-    elif path == "rdma":
+    if needs_names and path == "rdma":
         src, dst = network.verbs.ports or (None, None)
         return replace(network, nics=(_nic_at(op.src, src, cluster), _nic_at(op.dst, dst, cluster)))
     if path == "tcp" and not network.interfaces and hosts[0] == hosts[1]:

@@ -3,7 +3,6 @@
 from dataclasses import replace
 from functools import cache
 
-from linkgauge.orchestrator.model.bound_paths import BOUND_PATHS
 from linkgauge.orchestrator.model.cluster import Cluster
 from linkgauge.orchestrator.model.roster import ISOLATION_REMEDY
 from linkgauge.orchestrator.planner import abilities
@@ -47,9 +46,15 @@ def route(op: Op, cluster: Cluster, may_stage: bool) -> tuple[Op, Path]:
 
 def _over_a_network(op: NetworkOp, cluster: Cluster) -> tuple[Op, Path]:
     transport = op.network.transport or _default_transport(op, cluster)
-    if check := _CHECKS.get(transport):
-        check(op, cluster)
-    if transport in BOUND_PATHS and not isinstance(op, Collective):
+    if transport == "nccl":
+        _check_nccl(op, cluster)
+    elif transport == "mpi":
+        _check_mpi(op, cluster)
+    elif isinstance(op, Collective):
+        raise NoPath(f"{transport} has no collectives: use nccl or mpi")
+    elif transport == "tcp" and (gpu := next((d for d in op.devices if d.is_gpu), None)):
+        raise NoPath(f"tcp moves only host memory, and {gpu} is a GPU: {_USE_HOST_MEMORY}")
+    else:
         op = bound_to_nics(op, transport, cluster)
     executor: ops.Executor = "kernel" if transport == "nccl" else "cpu"
     if isinstance(op, Collective):
@@ -169,19 +174,3 @@ def _check_mpi(op: NetworkOp, cluster: Cluster) -> None:
         if isinstance(op, Transfer) and op.mode != "copy":
             # Libraries that can send GPU memory often crash on a window of it, and none says which.
             raise NoPath(f"one-sided MPI is used on host memory only: {_USE_HOST_MEMORY}")
-
-
-def _check_tcp(op: NetworkOp, cluster: Cluster) -> None:
-    if isinstance(op, Collective):
-        raise NoPath("tcp has no collectives: use nccl or mpi")
-    for device in op.devices:
-        if device.is_gpu:
-            raise NoPath(f"tcp moves only host memory, and {device} is a GPU: {_USE_HOST_MEMORY}")
-
-
-def _check_rdma(op: NetworkOp, cluster: Cluster) -> None:
-    if isinstance(op, Collective):
-        raise NoPath("rdma has no collectives: use nccl or mpi")
-
-
-_CHECKS = {"nccl": _check_nccl, "mpi": _check_mpi, "tcp": _check_tcp, "rdma": _check_rdma}

@@ -7,7 +7,6 @@ its two hosts alone, and is the same for any two hosts of the same kinds.
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
@@ -32,14 +31,6 @@ class StepSummary:
     skipped: Counter[str]
 
 
-class _Outcome(NamedTuple):
-    """One pair of hosts adds this to one step of its round."""
-
-    estimated_s: float
-    ops: int
-    skipped: Counter[str]
-
-
 _Turn = tuple[bool, int]
 """A step's place in its round is whether it runs backwards, and the number of its set of rails."""
 
@@ -49,13 +40,13 @@ def summarize_rounds(
 ) -> Iterator[StepSummary]:
     hosts = HostKinds.in_fabric(round_robin.fabric, headroom * round_robin.payload.size_bytes)
     kinds = np.array(hosts.of_node)
-    known: dict[int, dict[_Turn, _Outcome]] = {}
+    known: dict[int, dict[_Turn, StepSummary]] = {}  # A pair of two kinds adds this to each step.
     for firsts, seconds in round_robin.pairings():
         codes, places, counts = np.unique(
             kinds[firsts] * len(kinds) + kinds[seconds], return_index=True, return_counts=True
         )
         examples: dict[_Turn, list[PlannedStep]] = defaultdict(list)
-        weighted: dict[_Turn, list[tuple[int, _Outcome]]] = defaultdict(list)
+        weighted: dict[_Turn, list[tuple[int, StepSummary]]] = defaultdict(list)
         for place, code, count in sorted(
             zip(places.tolist(), codes.tolist(), counts.tolist(), strict=True)
         ):
@@ -64,7 +55,7 @@ def summarize_rounds(
                 for turn, step in _steps_of_pair(test, pair, round_robin, cluster):
                     skipped = Counter(map(hosts.reason, step.skipped))
                     ops = len(step.ops) + len(step.skipped)
-                    known[code][turn] = _Outcome(step.estimated_s, ops, skipped)
+                    known[code][turn] = StepSummary((), step.estimated_s, ops, skipped)
                     examples[turn].append(step)
             for turn, outcome in known[code].items():
                 weighted[turn].append((count, outcome))
@@ -74,7 +65,7 @@ def summarize_rounds(
             known.clear()
 
 
-def _summed(examples: list[PlannedStep], outcomes: list[tuple[int, _Outcome]]) -> StepSummary:
+def _summed(examples: list[PlannedStep], outcomes: list[tuple[int, StepSummary]]) -> StepSummary:
     skipped: Counter[str] = Counter()
     for pairs, outcome in outcomes:
         for reason, count in outcome.skipped.items():

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from linkgauge.orchestrator.model.cluster import Cluster
 from linkgauge.orchestrator.model.grouping import connected_groups, grouped
+from linkgauge.orchestrator.planner.abilities import is_older
 from linkgauge.orchestrator.planner.launches import launch_of
 from linkgauge.orchestrator.planner.skips import SkipCode, SkippedOp
 from linkgauge.workers.protocol.collectives import PAIRWISE
@@ -68,8 +69,7 @@ def _too_old_to_register(op: Op, devices: Sequence[Device], cluster: Cluster) ->
     if not (isinstance(op, Collective) and op.variant.register):
         return None
     versions = {cluster.ranks[device.rank].inventory.versions["nccl"] for device in devices}
-    known = filter(None, sorted(versions))  # The made-up cluster of a dry run has no version.
-    return next((v for v in known if (*map(int, v.split(".")),) < _FIRST_NCCL_TO_REGISTER), None)
+    return min((v for v in versions if is_older(v, _FIRST_NCCL_TO_REGISTER)), default=None)
 
 
 def _problem(

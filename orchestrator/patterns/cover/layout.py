@@ -33,9 +33,8 @@ class Layout:
 
     def _leaf_of(self, end: Endpoint) -> int | None:
         """Any NIC of a host will do if all are on one leaf, as they are in Slurm's tree."""
-        leaves = self.graph.leaves
         if end.nic:
-            return leaves.get((end.host, end.nic), leaves.get((end.host, "")))
+            return self.graph.leaf_of((end.host, end.nic))
         own = self._leaves_by_host.get(end.host, set())
         return min(own) if len(own) == 1 else None
 
@@ -64,16 +63,17 @@ class Layout:
         found: list[dict[int, list[int]]] = [defaultdict(list) for _ in self.groups]
         graph = self.graph
         for link in range(2 * len(graph.cables)):
-            if (
-                0
-                < (tier := graph.tiers[switch := graph.tail(link)])
-                <= graph.tiers[graph.head(link)]
-            ):
+            switch = graph.tail(link)
+            if 0 < (tier := graph.tiers[switch]) <= graph.tiers[graph.head(link)]:
                 found[tier - 1][self.groups[tier - 1][switch]].append(link)
         return found
 
+    def uplinks_for_a_rail(self, level: int, group: int) -> int:
+        """Return one rail's share of the links by which flows leave a group."""
+        return len(self.uplinks[level][group]) // self._rail_counts[level][group]
+
     @cached_property
-    def rail_counts(self) -> list[Counter[int]]:
+    def _rail_counts(self) -> list[Counter[int]]:
         """For each tier, a group has the number of rails that share its uplinks."""
         banks = [(leaf, rail) for leaf, own in self.banks.items() for rail in own]
         return [

@@ -129,8 +129,7 @@ def _pools(layout: Layout, level: int) -> Iterator[Siblings]:
 def _flows_for_a_nic(layout: Layout, level: int, pool: Siblings) -> int:
     """Return how many flows each NIC needs, so that a group's uplinks all get about as many."""
     sizes = {
-        (len(ends), max(1, len(layout.uplinks[level][group]) // layout.rail_counts[level][group]))
-        for group, ends in pool.items()
+        (len(ends), max(1, layout.uplinks_for_a_rail(level, group))) for group, ends in pool.items()
     }
 
     def unevenness(each: int) -> float:

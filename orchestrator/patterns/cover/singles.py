@@ -170,12 +170,8 @@ class Singles:
         if any(self._flows[link] for link in uplinks):
             return 0
         have = self._pairs_out[level, group, ends[0].rail]
-        share = min(self._uplinks_for_a_rail(level, group), len(ends))
+        share = min(self._layout.uplinks_for_a_rail(level, group), len(ends))
         return max(_MIN_PAIRS_OUT, 2 * share - have)
-
-    def _uplinks_for_a_rail(self, level: int, group: int) -> int:
-        layout = self._layout
-        return len(layout.uplinks[level][group]) // layout.rail_counts[level][group]
 
     def _may_meet(self, src: Endpoint, dst: Endpoint) -> bool:
         if src.node == dst.node or dst in self._partners[src]:
@@ -225,7 +221,7 @@ class Singles:
                 if group is not None and own[0] != own[1]:
                     key = level, group, end.rail
                     self._pairs_out[key] += 1
-                    uplinks = self._uplinks_for_a_rail(level, group)
+                    uplinks = layout.uplinks_for_a_rail(level, group)
                     # Slurm's tree gives a pod one uplink, so many pairs get more lanes.
                     lanes = max(1, uplinks // _UPLINKS_FOR_A_FLOW)
                     number = self._pairs_out[key] - 1
