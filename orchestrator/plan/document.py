@@ -67,7 +67,7 @@ class Node:
         return max((1 + item.height() for item in self.items), default=0)
 
     def find(self, path: Sequence[str | int]) -> "Node":
-        """Return the deepest node that exists along the path."""
+        """Follow the path as far as it leads, and pass over each step that does not exist."""
         node = self
         for step in path:
             match node.value, step:

@@ -67,8 +67,8 @@ class AlikeOps:
         return encode_each(encode(RoutedOp(GAP, form, example.path, GAP, team)), *columns)
 
 
-class Router:
-    """A router finds the paths of one step's ops. An op takes that of the first that is like it."""
+class PathFinder:
+    """This finds the paths of one step's ops. An op takes that of the first that is like it."""
 
     def __init__(self, cluster: Cluster, may_stage: bool) -> None:
         self._cluster, self._may_stage = cluster, may_stage

@@ -26,7 +26,11 @@ def summarize_flows(
     kinds: HostKinds,
     cluster: Cluster,
 ) -> Iterator[StepSummary]:
-    """The busiest host of each kind gives time and memory, and one flow the fate of its like."""
+    """Summarize each step from a few of its flows.
+
+    The busiest host of each kind gives the time and the memory. One flow between two kinds of host
+    shows whether all such flows are skipped.
+    """
     kind = kinds.of_node
     skips: dict[tuple[int, int, int, int], list[str]] = {}
 
@@ -55,9 +59,9 @@ def summarize_collective(
     """Two hosts of each kind form a small team, whose ops have the buffers of the large one."""
     params = test.params
     assert isinstance(params, Collectives)
-    most_ranks = max(map(len, cluster.hosts.values()))
-    kinds = HostKinds(cluster, 2 * headroom * params.call.payload.size_bytes * most_ranks)
-    hosts: dict[str, int] = {}  # Each stands for so many.
+    max_ranks = max(map(len, cluster.hosts.values()))
+    kinds = HostKinds(cluster, 2 * headroom * params.call.payload.size_bytes * max_ranks)
+    hosts: dict[str, int] = {}  # Each chosen host maps to the number of hosts that it stands for.
     for own in grouped(cluster.hosts, kinds.of_host.get).values():
         hosts |= zip(own, (1, len(own) - 1), strict=False)
     ranks = {rank.index for host in hosts for rank in cluster.hosts[host]}

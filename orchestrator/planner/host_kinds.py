@@ -54,7 +54,8 @@ class HostKinds:
 
 @lru_cache(maxsize=1)
 def _facts(cluster: Cluster) -> list[tuple[list[Rank], tuple[int, list[float], float]]]:
-    """Give each host's ranks the number of their build, their free memories, and the least."""
+    """List each host's ranks with a number that hosts of one design share, the free bytes of each
+    of its memories, and the least of those."""
     builds: dict[Hashable, int] = {}
     found = []
     for ranks in cluster.hosts.values():

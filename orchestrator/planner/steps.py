@@ -14,7 +14,7 @@ from linkgauge.orchestrator.model.grouping import connected_groups, grouped
 from linkgauge.orchestrator.patterns.base import Step, Study
 from linkgauge.orchestrator.plan.model import Test
 from linkgauge.orchestrator.planner import cost
-from linkgauge.orchestrator.planner.alike import AlikeOps, Router
+from linkgauge.orchestrator.planner.alike import AlikeOps, PathFinder
 from linkgauge.orchestrator.planner.skips import NoPath, SkipCode, SkippedOp
 from linkgauge.orchestrator.planner.teams import form_teams
 from linkgauge.orchestrator.planner.untested_gpus import obstacle_of_others
@@ -99,10 +99,10 @@ def plan_tests(
 
 
 def plan_step(test: Test, step: Step, step_id: str, cluster: Cluster) -> PlannedStep:
-    router = Router(cluster, all(params.may_stage for params in test.params.with_nested()))
+    finder = PathFinder(cluster, all(params.may_stage for params in test.params.with_nested()))
     schedule = step.schedule or test.params.schedule
     is_plain = not (step.study or schedule.one_by_one)
-    routed, skipped = _route(step, zlib.crc32(step_id.encode()), cluster, router, is_plain)
+    routed, skipped = _route(step, zlib.crc32(step_id.encode()), cluster, finder, is_plain)
     lost = [skip for skip in skipped if skip.op.background]
     skipped = [skip for skip in skipped if not skip.op.background]
     if lost and not any(item.op.background for item in routed):
@@ -111,7 +111,7 @@ def plan_step(test: Test, step: Step, step_id: str, cluster: Cluster) -> Planned
         skipped += [SkippedOp(item.index, item.op, reason, code) for item in routed]
         routed = []
     ops = () if all(item.op.background for item in routed) else _share_sms(routed, cluster)
-    kinds = tuple(map(AlikeOps, grouped(ops, lambda item: router.kinds[item.index]).values()))
+    kinds = tuple(map(AlikeOps, grouped(ops, lambda item: finder.kinds[item.index]).values()))
     timeout_s = step.timeout_s if step.schedule else test.params.timeout
     estimated_s, deadline_s = cost.times_s(kinds, schedule, cluster)
     return PlannedStep(
@@ -130,7 +130,7 @@ def plan_step(test: Test, step: Step, step_id: str, cluster: Cluster) -> Planned
 
 
 def _route(
-    step: Step, base_seed: int, cluster: Cluster, router: Router, is_plain: bool
+    step: Step, base_seed: int, cluster: Cluster, finder: PathFinder, is_plain: bool
 ) -> tuple[Sequence[RoutedOp], list[SkippedOp]]:
     left_out = cluster.left_out
     with_paths, skipped = [], []
@@ -145,7 +145,7 @@ def _route(
                 raise NoPath(obstacle)
             # The seeds lie far apart, because an op's sources take consecutive seeds.
             seed = (base_seed + index * 0x9E3779B1) % 2**32
-            with_paths.append(router.routed(index, op, seed))
+            with_paths.append(finder.routed(index, op, seed))
         except NoPath as reason:
             skipped.append(SkippedOp(index, op, str(reason), reason.code, reason.broken_nics))
     routed, without_teams = form_teams(with_paths, cluster, is_plain)

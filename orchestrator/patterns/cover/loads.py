@@ -26,6 +26,7 @@ _MIN_BYTES = 1 << 20
 _RDMA_BYTES_PER_S = 1e10
 _TURNS = 2
 _UNEVEN = 1.15
+"""Flows are spread evenly enough if the busiest uplink has at most so many times the mean."""
 _RECEIVERS_TRIED = 32
 _MAX_STEPS_FOR_FAST_CABLES = 16
 
