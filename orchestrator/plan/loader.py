@@ -214,6 +214,7 @@ def _named(
     given: dict[str, Node] = {}
     written = (node.keys["name"].value for node in entries if "name" in node.keys)
     taken = {name for name in written if isinstance(name, str)}
+    # Each pattern keeps one iterator, so that no name is given twice.
     unused = cache(lambda pattern: (name for name in _numbered(pattern) if name not in taken))
     counter = SweepCounter(mistakes)
     named = []
