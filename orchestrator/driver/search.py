@@ -19,7 +19,10 @@ _REFINEMENTS = 4
 
 
 def run_best(
-    step: PlannedStep, cluster: Cluster, run: Callable[[PlannedStep], Outcome]
+    step: PlannedStep,
+    cluster: Cluster,
+    run: Callable[[PlannedStep], Outcome],
+    warn: Callable[[str], None],
 ) -> tuple[PlannedStep, Outcome]:
     """Search, and then measure the best count afresh, since the winner of many trials was lucky."""
     searching = {routed.index: routed.op for routed in step.ops if routed.searches}
@@ -27,7 +30,11 @@ def run_best(
     for blocks in _candidates(step, cluster, rates):
         trial = replace(_with_blocks(step, blocks), schedule=_TRIAL)
         outcome = run(trial)
-        if outcome.failures or outcome.op_failures or outcome.faults:
+        if outcome.has_faults:
+            warn(
+                f"{step.test.title} failed while the best blocks were sought, so that step's rows "
+                "are from the last try, and not at the best count."
+            )
             return trial, outcome
         seconds = {index: np.median(outcome.intervals[index].seconds) for index in searching}
         rates[blocks] = sum(

@@ -144,7 +144,7 @@ class Session:
         self._clock.keep_synced()
         start_ns = self._clock.now_ns()
         if step.searches:
-            step, outcome = run_best(step, self._cluster, self._runner.run)
+            step, outcome = run_best(step, self._cluster, self._runner.run, self._warn)
         else:
             outcome = self._runner.run(step)
         samples: list[HostSamples] = []
@@ -155,6 +155,8 @@ class Session:
             is_profiled = samplers.profiles and not is_later
             timed = _timed_window(step, outcome) if is_profiled else None
             samples = samplers.after_step(whole, timed)
+            if timed and (failed := self._repeat_for_counters(step, samples)):
+                outcome = failed
         finally:  # The step is done, and is kept even if the run stops here.
             rows = build_rows(step, outcome, samples, self._cluster)
             self._add_samples(samples)
@@ -166,8 +168,6 @@ class Session:
                 self._store(rows, rows.columns)
         self._listener.step_finished(step, rows)
         self._replace_workers(outcome.failures)
-        if timed:
-            self._repeat_for_counters(step)
         return step, outcome, rows
 
     def _end_study(self, last: PlannedStep, run: Callable[[PlannedStep], StepRows]) -> None:
@@ -200,18 +200,20 @@ class Session:
             self._writer.flush()
         self._health.check_enough_left()
 
-    def _repeat_for_counters(self, step: PlannedStep) -> None:
-        """Repeat a step for the profiler's other passes, which leave counters and no results."""
+    def _repeat_for_counters(self, step: PlannedStep, samples: list[HostSamples]) -> Outcome | None:
+        """Repeat a step for the profiler's other passes, and add their samples to the list.
+
+        Return the outcome of a pass that fails, since the step's rows are to show that.
+        """
         samplers = self._samplers
         for number in range(1, samplers.passes):
             outcome = self._runner.run(step)
             timed = _timed_window(step, outcome)
             next_pass = (number + 1) % samplers.passes if timed else 0
-            self._add_samples(samplers.collect(timed, next_pass))
-            self._replace_workers(outcome.failures)
+            samples += samplers.collect(timed, next_pass)
             if not timed:
-                self._warn(f"{step.test.title} failed when it was repeated for the l2 counters.")
-                return
+                return outcome
+        return None
 
     def _add_samples(self, samples: Sequence[HostSamples]) -> None:
         if samples:
@@ -220,7 +222,7 @@ class Session:
 
 def _timed_window(step: PlannedStep, outcome: Outcome) -> StepWindow | None:
     """Return the window of a step's timed iterations, or None unless all its ops ended well."""
-    if outcome.failures or outcome.op_failures or outcome.faults or not step.ops:
+    if outcome.has_faults or not step.ops:
         return None
     measured = [outcome.intervals[r.index] for r in step.ops if not r.op.background]
     start_ns = min(intervals.start_ns for intervals in measured)

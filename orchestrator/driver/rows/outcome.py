@@ -131,7 +131,11 @@ class Outcome:
     faulty_ends: dict[tuple[int, str], set[str]] = field(default_factory=dict)
     """This maps the index of such an op, and a code, to the ends at which the fault lies."""
     paused_ns: int = 0
-    """This much time went to verifying between the iterations."""
+    """This much time passed between the batches of iterations."""
+
+    @property
+    def has_faults(self) -> bool:
+        return bool(self.failures or self.op_failures or self.faults)
 
     def failure_of(self, op: Op) -> Failure | None:
         """Return the failure of the first of the op's ranks that failed, if any did."""

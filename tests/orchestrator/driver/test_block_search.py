@@ -25,7 +25,7 @@ def search(step, rate):
         times = (m.Timing((0,), (1 / rate(routed.op.blocks),)) for routed in trial.ops)
         return Outcome(PackedIntervals.of_timings([(dict(enumerate(times)), 0)]))
 
-    best, _ = run_best(step, NVIDIA, run)
+    best, _ = run_best(step, NVIDIA, run, pytest.fail)
     assert best.schedule == step.schedule
     return [routed.op.blocks for routed in best.ops], tried
 
@@ -47,3 +47,11 @@ def test_best_may_be_the_whole_gpu_and_stays_within_its_bounds():
     assert (found, min(tried), max(tried)) == ([10], [3], [10])
     beside = ["G0->G0->G1", "G0->G0->G2", {"transfer": "G0->G0->G3", "blocks": 32}]
     assert search(step_of(beside, blocks="best"), rate)[0] == [50, 50, 32]
+
+
+def test_a_try_that_fails_ends_the_search_and_its_rows_are_not_passed_off_as_the_best():
+    step, warnings = step_of(["G0->G0->G1", "G2->G2->G3"], blocks="best"), []
+    failed = Outcome(faults={0: "wrong data"})
+    stored, outcome = run_best(step, NVIDIA, lambda trial: failed, warnings.append)
+    assert ([routed.op.blocks for routed in stored.ops], outcome) == ([1, 1], failed)
+    assert ["not at the best count" in text for text in warnings] == [True]

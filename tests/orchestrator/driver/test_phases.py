@@ -68,3 +68,21 @@ def test_a_workload_that_fits_into_a_pause_of_the_traffic_goes_on_until_it_meets
     # A batch of 50 laps meets nothing. The next has 800, of which 700 wait.
     assert beside["iterations"] == 850
     assert beside["slowdown"] == pytest.approx((150 * 2e-5 + 700 * 5e-3) / 850 / 2e-5)
+
+
+@pytest.mark.parametrize("faulty_pass", [None, 2, 3])
+def test_wrong_data_in_a_pass_for_the_profiler_shows_in_the_steps_row(tmp_path, faulty_pass):
+    class Profiling(SimulatedDispatcher):
+        def _answer(self, agent, request):
+            if isinstance(request, m.StartSampling):
+                return m.Sampling({"cupti": ("l2_sectors",)}, {}, passes=3)
+            if isinstance(request, m.Collect):
+                return m.Samples(())
+            return super()._answer(agent, request)
+
+    tasks = []
+    plan = "{counters: {groups: [l2]}, tests: [{pattern: transfers, transfers: G0->G0->G0}]}"
+    hosts = [inventory(gpus=[gpu(0)])]
+    dispatcher = Profiling(hosts, lambda *_: 10.0, lambda _: len(tasks) == faulty_pass, tasks=tasks)
+    statuses = drive(tmp_path, plan, dispatcher).table("results")["status"].to_pylist()
+    assert (statuses, len(tasks)) == (["corrupt" if faulty_pass else "ok"], faulty_pass or 3)
