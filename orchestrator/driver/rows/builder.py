@@ -108,7 +108,7 @@ def _beside_broken_limits(
 
 def _faults(step: PlannedStep, outcome: Outcome, cluster: Cluster) -> Iterator[_Fault]:
     """Yield each measured op that did not end well."""
-    if not (outcome.failures or outcome.cancelled or outcome.faults or outcome.op_failures):
+    if not (outcome.has_faults or outcome.cancelled):
         return
 
     def in_background(causes: Mapping[int, str]) -> dict[str, str]:
@@ -122,7 +122,9 @@ def _faults(step: PlannedStep, outcome: Outcome, cluster: Cluster) -> Iterator[_
         }
 
     corrupt_hosts = in_background(outcome.faults)
-    failed_hosts = in_background({n: own.cause for n, own in outcome.op_failures.items()})
+    failures = outcome.op_failures.items()
+    failed_hosts = in_background({n: f.cause for n, f in failures if f.code != "no_gpudirect"})
+    unfit_hosts = in_background({n: f.cause for n, f in failures if f.code == "no_gpudirect"})
     for routed in step.ops:
         if (op := routed.op).background:
             continue
@@ -137,6 +139,8 @@ def _faults(step: PlannedStep, outcome: Outcome, cluster: Cluster) -> Iterator[_
             yield routed.index, "failed", cause, None
         elif fault := outcome.faults.get(routed.index) or corrupt_hosts.get(host):
             yield routed.index, "corrupt", fault, None
+        elif cause := unfit_hosts.get(host):
+            yield routed.index, "failed", cause, "no_gpudirect"
 
 
 def _faults_of_other_hosts(step: PlannedStep, outcome: Outcome, cluster: Cluster) -> list[_Fault]:

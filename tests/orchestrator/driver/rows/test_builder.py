@@ -73,6 +73,14 @@ def test_a_fault_of_the_traffic_between_other_hosts_is_told_and_blames_no_victim
     assert row["reason"] == "in the background on node[2-3], broken"
 
 
+def test_a_workload_is_skipped_if_its_traffic_lacks_gpudirect():
+    cluster = assign([inventory(f"node{number}") for number in range(2)], None)
+    step = steps_of("{pattern: interference, workload: incast, traffic: incast}", cluster)[1]
+    outcome = Outcome({0: ran(1, 1)}, op_failures={1: OpFailure("failed", "no_gpudirect", "none")})
+    (row,) = build_rows(step, outcome, (), cluster).results
+    assert (row["status"], row["skip_code"]) == ("skipped", "no_gpudirect")
+
+
 @pytest.mark.parametrize(
     ("test", "cluster", "flags"),
     [
