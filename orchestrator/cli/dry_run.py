@@ -146,6 +146,7 @@ def _as_json(outline: Outline, cabling: dict[str, Any]) -> dict[str, Any]:
 
 def _outline_blocks(outline: Outline, shares: dict[str, Share]) -> Iterator[Block]:
     yield Text(f"{outline.plan.name}, for {describe_cluster(outline.cluster)}", "heading")
+    meant = [item for item in outline.tests if item.test.params.applies_to(outline.cluster)]
     lines = (
         {
             "test": item.test.title,
@@ -155,12 +156,13 @@ def _outline_blocks(outline: Outline, shares: dict[str, Share]) -> Iterator[Bloc
             "memory": format_size(item.memory_bytes),
             "time": format_seconds(item.estimated_s),
         }
-        for item in outline.tests
+        for item in meant
     )
     yield from filled_table(lines, left=("paths",))
-    for item in outline.tests:
-        if not item.test.params.applies_to(outline.cluster):
-            yield Text(f"{item.test.title} is not meant for such a cluster, and would not run.")
+    others = (test for test in outline.plan.tests if not test.params.applies_to(outline.cluster))
+    for name in dict.fromkeys(test.name for test in others):
+        yield Text(f"{name} is not meant for such a cluster, and would not run.")
+    for item in meant:
         for reason, count in item.skipped.most_common(_REASONS_SHOWN):
             yield Text(f"{item.test.title} would skip {counted(count, 'op')}: {reason}", "warning")
     yield from map(warning, outline.warnings)

@@ -28,8 +28,10 @@ def test_a_cluster_that_cannot_exist_exits_2():
 
 
 def test_plan_says_why_a_test_has_no_step(tmp_path):
-    (tmp_path / "p.yaml").write_text("tests: [all_to_all, {pattern: star, when: gpus}]")
+    (tmp_path / "p.yaml").write_text(
+        "tests: [all_to_all, {pattern: star, when: gpus, size: [8, 16]}]"
+    )
     lines = invoke("plan", tmp_path / "p.yaml", "--hosts", "2").expect(0).stdout.splitlines()
-    assert [line for line in lines if "would not run" in line] == [
+    assert [line for line in lines if "star" in line] == [
         "star is not meant for such a cluster, and would not run."
     ]
