@@ -17,7 +17,6 @@ from linkgauge.orchestrator.driver.heartbeat import last_beat
 from linkgauge.orchestrator.model.errors import (
     InputError,
     InternalError,
-    LinkgaugeError,
     Stopped,
     explained,
 )
@@ -201,7 +200,7 @@ def main(arguments: Sequence[str]) -> int:
     except Exception as caught:
         if os.environ.get("LINKGAUGE_TRACEBACK"):
             traceback.print_exc()
-        error = caught if isinstance(caught, LinkgaugeError) else explained(caught)
+        error = explained(caught)
         say(error.as_printed)
         return error.exit_code
 

@@ -90,6 +90,9 @@ class PlanError(InputError):
         self.mistakes = sorted(set(mistakes))
         super().__init__("\n".join(map(str, self.mistakes)))
 
+    def __reduce__(self) -> tuple[type["PlanError"], tuple[list[Mistake]]]:
+        return type(self), (self.mistakes,)
+
     @classmethod
     def at(cls, place: Place, message: str) -> "PlanError":
         return cls([Mistake(place, message)])

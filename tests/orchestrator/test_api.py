@@ -137,6 +137,7 @@ def test_a_mistake_in_a_dict_names_its_key(plan, start):
     with pytest.raises(linkgauge.PlanError) as caught:
         linkgauge.run(plan, **ALONE)
     assert str(caught.value).startswith(start)
+    assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)  # as a pool sends it
     assert not Path("runs").exists()
 
 
