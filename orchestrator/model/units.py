@@ -47,7 +47,7 @@ _THOUSANDS = re.compile(r"[1-9]\d{0,2}\.000")
 def parse_size(text: str, minimum: int = 1) -> int:
     """Read bytes. K, M, G and KiB, MiB, GiB are powers of two, and KB, MB, GB powers of ten."""
     if _BITS.search(text):
-        raise ValueError(f'"{text}" is in bits. Write bytes, as in 64MB')
+        raise ValueError(f'"{text}" is in bits. Write bytes, as in 8MB for 64Mbit')
     _refuse_thousands(text)
     size = _quantity(text, SIZE_UNITS, "a size, such as 4096, 64MiB or 1GB")
     if size.denominator != 1:
@@ -112,7 +112,8 @@ def format_number(value: float | None) -> str:
     """Write three digits or more, never with an exponent. A missing value is a dash."""
     if value is None:
         return "-"
-    decimals = next((d for d in range(10) if abs(value) >= 10 ** (2 - d)), 2)
+    rounded = float(f"{abs(value):.3g}")
+    decimals = next((d for d in range(10) if rounded >= 10 ** (2 - d)), 2)
     return f"{value:.{decimals}f}"
 
 

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from linkgauge.orchestrator.model.units import parse_seconds, parse_size
+from linkgauge.orchestrator.model.units import format_number, parse_seconds, parse_size
 from tests.support.commands import GIB, MIB
 
 
@@ -30,6 +30,12 @@ def test_a_size_is_read_in_its_unit(text, size):
 def test_what_is_no_size_is_refused(text):
     with pytest.raises(ValueError, match=re.escape(f'"{text}"')):
         parse_size(text)
+
+
+def test_a_number_has_three_digits_even_where_it_rounds_up_to_a_power_of_ten():
+    values = (9.9999, 10.0, 99.96, 0.09999, 9.994, 1234.5, 0)
+    expected = ["10.0", "10.0", "100", "0.100", "9.99", "1234", "0.00"]
+    assert list(map(format_number, values)) == expected
 
 
 def test_a_time_is_read_in_its_unit():
