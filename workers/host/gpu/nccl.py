@@ -2,12 +2,12 @@
 
 import ctypes
 import re
-import resource
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from ctypes import byref, c_char_p, c_int, c_size_t, c_uint, c_void_p
 from functools import cache, partial
 
+from linkgauge.workers.host import memlock
 from linkgauge.workers.host.environment import set_nccl_defaults
 from linkgauge.workers.host.gpu.discovery import loaded
 from linkgauge.workers.host.gpu.nccl_log import nccl_log, without_banner
@@ -95,8 +95,8 @@ def explain(last_message: str, warnings: list[str], network: str | None) -> Iter
         yield f"Its first warning: {first}"
     if network:
         yield f"Its network is {network}"
-    limit_bytes, _ = resource.getrlimit(resource.RLIMIT_MEMLOCK)
-    if limit_bytes != resource.RLIM_INFINITY and any(map(_PINS_MEMORY.search, [last, *warnings])):
+    limit_bytes = memlock.limit_bytes()
+    if limit_bytes is not None and any(map(_PINS_MEMORY.search, [last, *warnings])):
         yield (
             f"The memlock limit is {limit_bytes // 1024:,} KiB, and RDMA needs it unlimited: see "
             "ulimit -l, slurmd's LimitMEMLOCK and Slurm's PropagateResourceLimitsExcept"

@@ -2,7 +2,6 @@
 
 import json
 import os
-import resource
 import subprocess
 import sys
 
@@ -99,14 +98,14 @@ def test_channels_are_set_where_neither_nccl_nor_the_user_fits_them(
     ("limit_bytes", "first", "matters"),
     [
         (65536, "Call to ibv_create_cq failed with error Cannot allocate memory", True),
-        (resource.RLIM_INFINITY, "Call to ibv_reg_mr_iova2 failed with error Bad address", False),
+        (None, "Call to ibv_reg_mr_iova2 failed with error Bad address", False),
         (65536, "socketStartConnect: Connection refused", False),
     ],
 )
 def test_an_error_gives_the_memlock_limit_where_it_matters(
     monkeypatch, limit_bytes, first, matters
 ):
-    monkeypatch.setattr(resource, "getrlimit", lambda which: (limit_bytes, limit_bytes))
+    monkeypatch.setattr("linkgauge.workers.host.memlock.limit_bytes", lambda: limit_bytes)
     last = "Failed to execute operation Connect from rank 0, retcode 2"
     sentences = list(explain(f"{last}\n", [first, last], "IB"))
     assert sentences[:2] == [f"NCCL's last message: {last}", f"Its first warning: {first}"]
