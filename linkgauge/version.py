@@ -1,3 +1,3 @@
 """Holds the version, so that a module can read it without depending on the whole API."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
