@@ -3,7 +3,7 @@
     python benchmarks/history.py [--seed 0] [healthy] [drift] [scale]
     sudo python benchmarks/history.py cluster
 
-docs/history.md has the method. A seed chooses all nights and fleets.
+docs/performance.md has the method. A seed chooses all nights and fleets.
 """
 
 import argparse
