@@ -17,6 +17,8 @@ from linkgauge.workers.protocol.messages import SeriesKey
 # Each read of a file is a request to the adapter's firmware.
 _DATA_HZ, _RETRIES_HZ, _ERRORS_HZ = 20.0, 10.0, 2.0
 _WORD_BYTES = 4
+_NARROW_BITS = 16
+"""Only counters of errors are this narrow, and no rate of bytes is worked out from them."""
 _ERROR_BITS = {
     "symbol_error": 16,
     "port_rcv_errors": 16,
@@ -88,12 +90,16 @@ def _pauses(interface: str) -> Sequence[float]:
 
 
 class _CounterSum:
-    """The sum is null while one of its counters is full, since they stop and do not wrap."""
+    """The sum is null while one of its counters is full, since they stop and do not wrap.
+
+    A bad link can fill a narrow counter between two reads, so the read that finds it so counts.
+    """
 
     def __init__(self, folder: Path, widths: Mapping[str, int], scale: int) -> None:
         self._scale = scale
         self._counts = ResettableCounters(self._read_files)
         self.files: list[tuple[int, int]] = []
+        self._last: dict[int, int] = {}
         for name, bits in widths.items():
             with suppress(OSError, ValueError):  # some drivers write "N/A (no PMA)"
                 int((folder / name).read_bytes())
@@ -103,5 +109,10 @@ class _CounterSum:
         return [sum(self._counts.read()) * self._scale]
 
     def _read_files(self) -> Sequence[float]:
-        counts = ((int(os.pread(file, 32, 0)), full) for file, full in self.files)
-        return [math.nan if count in (full, 2**64 - 1) else count for count, full in counts]
+        return [self._read_file(file, full) for file, full in self.files]
+
+    def _read_file(self, file: int, full: int) -> float:
+        count = int(os.pread(file, 32, 0))
+        has_just_filled = self._last.get(file, full) < count == full < 2**_NARROW_BITS
+        self._last[file] = count
+        return math.nan if count in (full, 2**64 - 1) and not has_just_filled else count

@@ -37,10 +37,11 @@ def test_an_infiniband_counter_that_is_full_or_was_reset_is_null(port):
     port("mlx4_0", port_xmit_data=0, link_downed=0, symbol_error=0)
     probes = list(infiniband.probes(CounterSelection(("net",), ())))
     seen = []
-    for words, downs in ((1000, 254), (2**32 - 1, 255), (10, 0), (15, 1)):
+    for words, downs in ((1000, 3), (2**32 - 1, 255), (2**32 - 1, 255), (10, 0), (15, 1)):
         port("mlx4_0", port_xmit_data=words, link_downed=downs, symbol_error=255)
         seen.append(list(read(probes).values())[:2])
-    assert seen == [[4000, 509], [None, None], [None, None], [4020, 510]]
+    # The read that first finds the errors full still shows their rise.
+    assert seen == [[4000, 258], [None, 510], [None, None], [None, None], [4020, 511]]
 
 
 def test_infiniband_says_why_it_has_nothing(port):

@@ -154,26 +154,31 @@ def _outages(counts: pl.DataFrame, nics: NicClasses) -> Iterator[Finding]:
 
 
 def _excesses(counts: pl.DataFrame, limit: _Limit, nics: NicClasses) -> Iterator[Finding]:
-    """A NIC that has no like is held to none for errors, and is not judged for drops."""
-    rate, gigabytes = pl.col("rate"), pl.col("traffic_bytes") / 1e9
-    is_alone = (pl.len() == 1) & (limit.symptom == "errors")
+    """A NIC that has no like is held to none for errors, and is not judged for drops.
+
+    A link counts errors even while it is idle, as under the gate. It is then held to what a link
+    that carried one byte may count.
+    """
+    rate, traffic, is_errors = pl.col("rate"), pl.col("traffic_bytes"), limit.symptom == "errors"
+    is_alone = (pl.len() == 1) & is_errors
     usual = pl.when(is_alone).then(0.0).otherwise(rate.quantile(limit.quantile, "lower"))
-    counts = counts.filter(gigabytes > 0).with_columns(rate=_COUNT / gigabytes)
+    counts = counts.filter((traffic > 0) | is_errors)
+    counts = counts.with_columns(rate=_COUNT / (traffic.clip(1) / 1e9))
     counts = counts.with_columns(usual=usual.over("like", "model"))
     is_fault = rate >= (TIMES_ITS_LIKE * pl.col("usual")).clip(limit.per_gb)
     for nic in counts.filter(limit.least <= _COUNT, is_fault).to_dicts():
         component = nics.component(nic["host"], nic["nic"])
-        words = limit.words.format(f"{nic['count']:,}")
-        yield Finding(
-            symptom=limit.symptom,
-            message=f"{component} {words}{_on(nic)} in {nic['traffic_bytes'] / 1e9:,.1f} GB, "
-            f"{_when(nic)}: {nic['rate']:,.1f} for each GB, against "
-            f"{nic['usual']:,.1f} for its like.",
-            measured=nic["rate"],
-            expected=nic["usual"],
-            unit="1/GB",
-            **blaming(component),
-        )
+        start = f"{component} {limit.words.format(format(nic['count'], ','))}{_on(nic)}"
+        if nic["traffic_bytes"]:
+            message = (
+                f"{start} in {nic['traffic_bytes'] / 1e9:,.1f} GB, {_when(nic)}: "
+                f"{nic['rate']:,.1f} for each GB, against {nic['usual']:,.1f} for its like."
+            )
+            figures = {"measured": nic["rate"], "expected": nic["usual"], "unit": "1/GB"}
+        else:
+            message = f"{start} with no traffic, {_when(nic)}."
+            figures = {"measured": nic["count"], "expected": 0, "unit": "errors"}
+        yield Finding(symptom=limit.symptom, message=message, **figures, **blaming(component))
 
 
 def check_gpu_counters(

@@ -25,7 +25,8 @@ class NicClasses:
 
     - `nic` is the name of the component: a bond's name for its members, and otherwise its own.
     - `like` is equal for NICs on the same network, or in the same place, of different hosts.
-    - `traffic_bytes` went through it, both ways together, if that was sampled and read.
+    - `traffic_bytes` went through it, both ways together. Where no sample of that was read, it is
+      the payload of the rows that name it.
     - `is_expected` says that the plan's `run.nics_up` covers it.
     - `is_used` says that it is expected, that rows name it, or that it carried traffic of rows that
       name none.
@@ -81,7 +82,7 @@ class NicClasses:
         return dict(used.iter_rows())
 
     def _with_use(self, nics: pl.DataFrame, uses: pl.DataFrame) -> pl.DataFrame:
-        named = self.of_links(uses).select("host", "nic", is_named=True).unique()
+        named = self.of_links(uses).group_by("host", "nic").agg(pl.sum("payload"), is_named=True)
         unnamed = pl.col("payload").filter(pl.col("link").is_null()).sum()
         hosts = uses.group_by("host").agg(unnamed.alias("unnamed"))
         least = (_MIN_SHARE_OF_PAYLOAD * pl.col("unnamed")).clip(_MIN_TRAFFIC_BYTES)
@@ -92,8 +93,9 @@ class NicClasses:
             .with_columns(
                 is_used=pl.coalesce("is_named", has_carried, False) | pl.col("is_expected"),
                 is_networked=pl.col("unnamed").is_not_null(),
+                traffic_bytes=pl.coalesce("traffic_bytes", "payload", 0),
             )
-            .drop("is_named", "unnamed")
+            .drop("is_named", "unnamed", "payload")
         )
 
 

@@ -17,6 +17,7 @@ from linkgauge.orchestrator.judge.check.hardware.nic_descriptions import check_d
 from linkgauge.orchestrator.judge.check.hardware.nic_ratings import check_ratings
 from linkgauge.orchestrator.judge.check.hardware.peer_links import check_unlinked_gpus
 from linkgauge.orchestrator.judge.check.hardware.rdma_retries import RETRY_METRICS, check_retries
+from linkgauge.orchestrator.judge.check.hardware.unread_counters import note_unread_counters
 from linkgauge.orchestrator.judge.findings import Judgement
 from linkgauge.orchestrator.results.counters.errors import ERROR_METRICS, ranges_of, rises_of
 from linkgauge.orchestrator.results.query import Results
@@ -50,5 +51,6 @@ def _check_nics_and_counters(results: Results, found: Judgement) -> None:
     check_retries(results, nics, ranges, rises, found)
     link_counters.check_gpu_counters(results, ranges, rises, found)
     link_counters.note_other_rises(nics, results.device_index, rises, found)
+    note_unread_counters(results, nics, found)
     check_ratings(results, nics, found)
     check_congestion(nics, congestion, found)

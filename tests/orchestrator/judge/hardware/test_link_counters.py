@@ -2,10 +2,11 @@
 
 import pytest
 
+from linkgauge.orchestrator.judge.check.standing import standing_of
 from linkgauge.orchestrator.judge.check.verdict import check
 from linkgauge.orchestrator.results.query import Results
 from tests.support.nic_runs import NicRun, noted, told
-from tests.support.stored import DEVICES, op, samples, store
+from tests.support.stored import DEVICES, ns, op, samples, store
 
 
 @pytest.fixture
@@ -136,3 +137,49 @@ def test_sampled_retries_are_those_of_the_nic_that_posts(tmp_path, mode, poster)
     run.count("ib_retries", "mlx5_1:1", lambda h, *pair: 400 * (h == pair[poster] and pair[1] == 3))
     verdict = run.check()
     assert (told(verdict), verdict.findings[0].direction) == ([("loss", "node3:fab1")], "receive")
+
+
+def nulled(run, host, from_ms, metric="ib_errors"):
+    for sample in run.counters:
+        if (sample["host"], sample["metric"]) == (host, metric) and sample["time_ns"] >= ns(
+            from_ms
+        ):
+            sample["value"] = None
+    return run
+
+
+@pytest.mark.parametrize(("from_ms", "untested"), [(0, 1), (5000, 1), (11_500, 0)])
+def test_a_nic_whose_errors_stay_null_is_not_cleared(run, from_ms, untested):
+    """The last sample is at 11,850 ms."""
+    verdict = nulled(run.count("ib_errors", "mlx5_1:1", on_host(2, 0)), "node2", from_ms).check()
+    assert (verdict.ok, verdict.coverage["nic"].untested) == (True, ("node2:fab1",) * untested)
+    assert len(noted(verdict, "ib_errors could not be read on node2:fab1")) == untested
+
+
+def test_a_gpu_is_in_doubt_if_its_counter_stops_and_not_if_it_never_had_one(tmp_path):
+    counters = samples("pcie_replays", {0: 7, 3000: None}, "R0G0")
+    counters += samples("pcie_replays", {0: None, 3000: None}, "R0G1")
+    host = {"devices": DEVICES[:2], "hosts": {"a": {"slurm_name": None, "versions": {}}}}
+    verdict = check(Results(store(tmp_path, [op("R0G0->R0G0->R0G1", "peer")], counters, **host)))
+    assert [note.doubted for note in verdict.notes if note.code == "in_doubt"] == [("a:G0",)]
+
+
+def test_errors_are_held_to_the_payload_where_the_bytes_were_not_read(tmp_path):
+    run = NicRun(tmp_path).survey().count("ib_errors", "mlx5_1:1", on_host(2, 50))
+    (finding,) = run.check().findings
+    assert (finding.components, finding.measured) == (("node2:fab1",), 300 / 6)
+
+
+@pytest.mark.parametrize(
+    ("errors", "code"), [((7, 7), 0), ((7, 9), 0), ((7, 5007), 1), ((None, None), 3)]
+)
+def test_the_gate_judges_the_errors_of_a_port_that_is_idle(tmp_path, errors, code):
+    port = {"device": None, "link": "mlx5_0:1"}
+    counters = samples("ib_errors", dict(zip((0, 5000), errors, strict=True)), **port)
+    counters += samples("ib_tx_bytes", {0: 64, 5000: 64}, **port)
+    copy = op("R0C0->R0C0->R0C0", params='{"expect": {"min_gb_per_s": 0.5}}')
+    nics = [{"host": "a", "name": "ib0", "is_up": True, "rdma_device": "mlx5_0"}]
+    host = {"devices": DEVICES[3:4], "hosts": {"a": {"slurm_name": None, "versions": {}}}}
+    results = Results(store(tmp_path, [copy], counters, nics=nics, **host))
+    results.manifest["plan"]["run"] = {"nics_up": "auto"}
+    assert standing_of(results, check(results)).exit_code == code
