@@ -103,14 +103,14 @@ def _cleared(faults: dict[object, Fault], run: Summary, hosts: set[str]) -> Iter
     if not faults:
         return
     states = run.states
-    names = {name for fault in faults.values() for name in fault.last[1].components}
+    names = {name for fault in faults.values() for name in _parts_of(fault.last[1])}
     own = dict(states.filter(pl.col("name").is_in(names))["name", "state"].iter_rows())
     knows_fabric = len(states.filter(pl.col("sort").is_in(FABRIC_KINDS), state="cleared")) > 0
     tested = states.filter(pl.col("state") != "untested")["name"].str.split(":").list.first()
-    judged = set(tested.unique())
+    judged, doubted = set(tested.unique()), set(run.facts["doubted"])
     for key, fault in faults.items():
         last, finding = fault.last
-        parts = [own.get(name) for name in finding.components]
+        parts = [own.get(name) for name in _parts_of(finding)]
         is_slow, is_cleared = finding.symptom == "slow", {*parts} == {"cleared"}
         if finding.kind in _OF_THE_NETWORK and is_slow and is_cleared:
             yield key
@@ -125,5 +125,20 @@ def _cleared(faults: dict[object, Fault], run: Summary, hosts: set[str]) -> Iter
         is_unjudged = is_of_hosts and len(states) > 0 and judged.isdisjoint(finding.hosts)
         is_hidden |= is_slow and ("untested" in parts or is_unjudged)
         is_hidden |= bool(run.facts["flaws"]) and not is_cleared
+        is_hidden |= not doubted.isdisjoint(finding.components)
+        is_hidden |= _has_skipped_more(run, last, finding)
         if is_same and (has_hosts or not finding.hosts) and not is_hidden:
             yield key
+
+
+def _parts_of(finding: Finding) -> Sequence[str]:
+    """A link inside a host has no state of its own, so those of its GPUs stand for it."""
+    if len(finding.hosts) == 1 and finding.devices:
+        return [end for name in finding.components for end in name.split("--")]
+    return finding.components
+
+
+def _has_skipped_more(run: Summary, last: Summary, finding: Finding) -> bool:
+    """Tell whether a run left out ops that the fault's last run had, as when a GPU is busy."""
+    now, then = (each.facts["skipped"].get(finding.test, {}) for each in (run, last))
+    return any(now.get(host, 0) > then.get(host, 0) for host in finding.hosts)

@@ -2,6 +2,7 @@
 
 import io
 import json
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from datetime import datetime, timezone
@@ -16,11 +17,11 @@ from linkgauge.orchestrator.judge.findings import CableEnd, CableEnds, Finding, 
 from linkgauge.orchestrator.judge.history.setups import setup_of
 from linkgauge.orchestrator.judge.history.speeds import speeds_of
 from linkgauge.orchestrator.model.errors import InputError
-from linkgauge.orchestrator.results.query import Results, open_results
+from linkgauge.orchestrator.results.query import IS_BETWEEN_HOSTS, Results, open_results
 from linkgauge.orchestrator.store.names import MANIFEST
 from linkgauge.orchestrator.store.summary import read_summary, stamp_of, write_summary
 
-LAYOUT = 2
+LAYOUT = 3
 """Raise this when a summary changes in its form or its meaning, and older ones are made anew."""
 _MEMBERS = {"facts", "speeds", "setup", "states", "hosts"}
 _ABOUT_THE_RUN = ("unfinished", "damaged")
@@ -103,6 +104,10 @@ def summarise(results: Results, verdict: Judgement) -> Summary:
         "tests": [test.title for test in results.tests_with_rows],
         "flaws": flaws + ["it is unfinished"] * (manifest["status"] != "complete"),
         "doubts": [note.message for note in verdict.notes if note.doubted],
+        "doubted": [
+            name for note in verdict.notes if note.code == "in_doubt" for name in note.doubted
+        ],
+        "skipped": _skipped_ops(results),
         "has_only_counters": results.run.has_only_counters,
         "findings": [asdict(each) for each in verdict.findings if each.kind not in _ABOUT_THE_RUN],
     }
@@ -123,6 +128,21 @@ def summarise(results: Results, verdict: Judgement) -> Summary:
     }
     members = {name: packed(frame) for name, frame in frames.items()}
     return Summary(results.run.directory, members | {"facts": json.dumps(facts).encode()})
+
+
+def _skipped_ops(results: Results) -> dict[str, Counter[str]]:
+    """Count the skipped ops of each test and host.
+
+    One between hosts may be skipped for a partner's fault, so it counts only if its whole test was.
+    """
+    is_skipped = pl.col("status") == "skipped"
+    has_run = pl.col("test_index").is_in(results.counts.filter(~is_skipped)["test_index"].to_list())
+    where = is_skipped & ~(IS_BETWEEN_HOSTS & has_run)
+    counts = results.count("test_index", "src_host", where=where).drop("row")
+    skipped: dict[str, Counter[str]] = defaultdict(Counter)
+    for test, host, count in counts.iter_rows():
+        skipped[results.tests[test].title][host] += count
+    return skipped
 
 
 def packed(frame: pl.DataFrame) -> bytes:

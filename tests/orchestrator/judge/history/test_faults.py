@@ -4,8 +4,10 @@ import polars as pl
 
 from linkgauge.orchestrator.judge.history.summary import summary_of
 from tests.support import nights
+from tests.support.nic_runs import NicRun
 from tests.support.nights import told, verdict_on
 from tests.support.simulator import DownNic, SlowCable, SlowNic
+from tests.support.stored import DEVICES, op, store
 
 CABLE = "leaf2a--spine2"
 SLOW, DOWN = [SlowCable(CABLE, 0.5)], [DownNic(3, 1)]
@@ -60,3 +62,31 @@ def test_a_run_that_cannot_see_a_fault_does_not_clear_it(series, surveyed):
     without_fabric = nights.moved(summary_of(surveyed(racks=None, hosts=3)), 2)
     found = verdict_on([*series(SLOW, [*SLOW, *DOWN]), without_fabric])
     assert sorted(each.components for each in found.findings) == [(CABLE,), ("node3:fab1",)]
+
+
+def in_turn(*directories):
+    return [nights.moved(summary_of(each), night) for night, each in enumerate(directories)]
+
+
+def copy_between_gpus(directory, **columns):
+    ops = [op("R0G0->R0G0->R0G1", "peer", work="copy", role="main", **columns)]
+    hosts = {"a": {"slurm_name": None, "versions": {}}}
+    return store(directory, ops, devices=DEVICES[:2], nics=[], hosts=hosts).directory
+
+
+def test_a_run_that_skipped_an_op_does_not_clear_its_wrong_data(tmp_path):
+    outcomes = {"corrupt": "wrong data", "skipped": "the GPU is in use", "ok": None}
+    runs = in_turn(
+        *(copy_between_gpus(tmp_path / s, status=s, reason=why) for s, why in outcomes.items())
+    )
+    assert (verdict_on(runs[:2]).bad_hosts, verdict_on(runs).bad_hosts) == (["a"], [])
+
+
+def test_a_counter_that_is_full_does_not_clear_the_errors_that_filled_it(tmp_path):
+    run = NicRun(tmp_path, hosts=3).survey()
+    run.count("ib_errors", "mlx5_1:1", lambda host, *pair: 500 * (host == 2)).check()
+    for sample in (each for each in run.counters if each["host"] == "node2"):
+        sample["value"] = None
+    run.check()
+    found = verdict_on(in_turn(tmp_path / "run0", tmp_path / "run1"))
+    assert told(found) == [("nic", "errors", "node2:fab1", "night0")]
