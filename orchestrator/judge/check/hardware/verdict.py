@@ -1,5 +1,7 @@
 """The checks of hardware run from here, first those of GPUs and then those of NICs."""
 
+from itertools import product
+
 import polars as pl
 
 from linkgauge.orchestrator.judge.check.hardware import gpus, link_counters
@@ -18,6 +20,7 @@ from linkgauge.orchestrator.judge.check.hardware.nic_ratings import check_rating
 from linkgauge.orchestrator.judge.check.hardware.peer_links import check_unlinked_gpus
 from linkgauge.orchestrator.judge.check.hardware.rdma_retries import RETRY_METRICS, check_retries
 from linkgauge.orchestrator.judge.check.hardware.unread_counters import note_unread_counters
+from linkgauge.orchestrator.judge.check.limits.sides import ROWS_OF_SIDE, limit_of
 from linkgauge.orchestrator.judge.findings import Judgement
 from linkgauge.orchestrator.results.counters.errors import ERROR_METRICS, ranges_of, rises_of
 from linkgauge.orchestrator.results.query import Results
@@ -30,7 +33,8 @@ def check_hardware(results: Results, found: Judgement) -> None:
     check_fallbacks(results, found)
     check_domains(results.device_index, found)
     if results.tests:
-        wanted = ((test.params["expect"] or {}).get("gpus_per_host") or 0 for test in results.tests)
+        sides = product(results.tests, ROWS_OF_SIDE)
+        wanted = (limit_of(test, side, "gpus_per_host") or 0 for test, side in sides)
         gpus.check_gpu_counts(results.devices, max(wanted), found)
     check_census(results, found)
     check_remapped_rows(results, found)

@@ -14,6 +14,12 @@ from linkgauge.orchestrator.judge.check.inside.suspects import (
     gpus_at_ends,
     lone_links,
 )
+from linkgauge.orchestrator.judge.check.limits.sides import (
+    ROWS_OF_SIDE,
+    add_unapplied,
+    limit_of,
+    params_of,
+)
 from linkgauge.orchestrator.judge.findings import Finding, Judgement, about, is_most_hosts, messages
 from linkgauge.orchestrator.model.cluster import is_model
 from linkgauge.orchestrator.model.component import Component, GpuComponent
@@ -66,34 +72,40 @@ _Entries = Sequence[Mapping[str, Any]]
 
 
 def check_model_limits(results: Results, by_test: Mapping[int, Judgement]) -> None:
-    tests = {t: entries for t in results.tests_with_rows if (entries := _entries(t)) is not None}
-    # With the other direction unmeasured, a rate is neither that of one way nor that of both.
-    measured = [t for t in tests if _traffic(t).get("reverse") != "background"]
-    links = _links(results, measured).partition_by("test", as_dict=True) if measured else {}
-    for test, entries in tests.items():
-        found = by_test[test.index]
-        if (own := links.get((test.index,))) is not None and own["speed"].count():
-            own = _with_limits(own, test, entries, results.device_index)
-            _check(test.title, own, results.device_index, found)
-        elif entries:
-            message = f"{test.title}: nothing was measured that by_model applies to."
-            found.findings.append(Finding(kind="limit", message=message, test=test.title))
+    for side in ROWS_OF_SIDE:
+        tests = {t: own for t in results.tests_with_rows if (own := _entries(t, side)) is not None}
+        measured = [test for test in tests if not _has_unmeasured_direction(test, side)]
+        links = (
+            _links(results, measured, side).partition_by("test", as_dict=True) if measured else {}
+        )
+        for test, entries in tests.items():
+            found = by_test[test.index]
+            if (rows := links.get((test.index,))) is not None and rows["speed"].count():
+                rows = _with_limits(rows, test, entries, results.device_index)
+                _check(test.title, rows, results.device_index, found)
+            elif entries:
+                add_unapplied(test.title, "by_model", results, found)
 
 
-def _traffic(test: RecordedTest) -> Mapping[str, Any]:
-    return test.params.get("traffic") or test.params
+def _has_unmeasured_direction(test: RecordedTest, side: str) -> bool:
+    """A rate is then neither that of one way nor that of both."""
+    sides = ROWS_OF_SIDE if side == "test" else [side]
+    return any(params_of(test, own).get("reverse") == "background" for own in sides)
 
 
-def _entries(test: RecordedTest) -> _Entries | None:
-    """Return a test's limits by model, or None if it neither has nor needs any."""
-    of_traffic = _traffic(test).get("expect") or {}
-    expect = test.params.get("expect") or of_traffic
-    entries = expect.get("by_model") or of_traffic.get("by_model") or []
-    needs_limits = test.traits.needs_limits and not expect.get("min_gb_per_s")
-    return entries if entries or needs_limits else None
+def _entries(test: RecordedTest, side: str) -> _Entries | None:
+    """Return the limits by model, or None if there are none and none are to be derived.
+
+    A study's own entries take the place of those of its sides.
+    """
+    own = limit_of(test, "test", "by_model")
+    if side != "test":
+        return None if own else limit_of(test, side, "by_model") or None
+    needs_limits = test.traits.needs_limits and not limit_of(test, side, "min_gb_per_s")
+    return own or ([] if needs_limits else None)
 
 
-def _links(results: Results, tests: list[RecordedTest]) -> pl.DataFrame:
+def _links(results: Results, tests: list[RecordedTest], side: str) -> pl.DataFrame:
     """Return each transfer between GPUs, and all that crossed a GPU's host link in each step.
 
     `unfit` says why no derived limit applies, if the row itself shows that.
@@ -102,7 +114,8 @@ def _links(results: Results, tests: list[RecordedTest]) -> pl.DataFrame:
 
     def transfers(rows: pl.LazyFrame) -> pl.LazyFrame:
         is_inside = ~IS_BETWEEN_HOSTS & (pl.col("src_device") != pl.col("dst_device"))
-        rows = rows.filter(of_tests(tests), pl.col("op") == "transfer", is_inside, IS_UNDISTURBED)
+        rows = rows.filter(of_tests(tests), ROWS_OF_SIDE[side])
+        rows = rows.filter(pl.col("op") == "transfer", is_inside, IS_UNDISTURBED)
         for end in ("src", "dst"):
             own = {f"{end}_{name}": name for name in ("is_gpu", "numa_node")}
             rows = devices.joined(rows, end, **own, **{end: "number", f"{end}_at": "host_number"})

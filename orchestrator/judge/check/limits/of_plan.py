@@ -1,6 +1,7 @@
 """Each op is held to the limits under its test's `expect` key."""
 
 from collections.abc import Callable, Mapping
+from itertools import product
 
 import polars as pl
 
@@ -16,6 +17,7 @@ from linkgauge.orchestrator.judge.check.inside.suspects import (
     gpus_at_ends,
     lone_links,
 )
+from linkgauge.orchestrator.judge.check.limits.sides import ROWS_OF_SIDE, add_unapplied, limit_of
 from linkgauge.orchestrator.judge.crossings import Crossings
 from linkgauge.orchestrator.judge.findings import Finding, Judgement, messages
 from linkgauge.orchestrator.model.component import Component
@@ -34,34 +36,27 @@ _METRIC_OF_LIMIT = {
 
 
 def check_limits(results: Results, by_test: Mapping[int, Judgement], cabling: Judgement) -> None:
-    """A study's own limits apply to all of its ops, and those of its traffic to the traffic."""
+    """A study's own limits apply to all of its ops, and those of a side to that side."""
     findings = (each for own in (*by_test.values(), cabling) for each in own.findings)
     crossings = Crossings(results, [f for f in findings if f.symptom in ("slow", "below_rating")])
-    for is_for_traffic in (False, True):
-        for key in _METRIC_OF_LIMIT:
-            limits = {}
-            for test in results.tests_with_rows:
-                params = (test.params.get("traffic") or {}) if is_for_traffic else test.params
-                if limit := (params.get("expect") or {}).get(key):
-                    limits[test] = limit
-            if limits:
-                evidence = _evidence(results, key, list(limits), is_for_traffic, crossings)
-                for test, limit in limits.items():
-                    rows = evidence.get((test.index,))
-                    _check(test.title, key, limit, rows, results.device_index, by_test[test.index])
+    for side, (key, metric) in product(ROWS_OF_SIDE, _METRIC_OF_LIMIT.items()):
+        limits = {t: limit for t in results.tests_with_rows if (limit := limit_of(t, side, key))}
+        evidence = _evidence(results, key, list(limits), side, crossings) if limits else {}
+        for test, limit in limits.items():
+            found = by_test[test.index]
+            if (rows := evidence.get((test.index,))) is None:
+                add_unapplied(test.title, key, results, found, expected=limit, unit=metric.unit)
+            else:
+                _check(test.title, key, limit, rows, results.device_index, found)
 
 
 def _evidence(
-    results: Results,
-    key: str,
-    tests: list[RecordedTest],
-    is_for_traffic: bool,
-    crossings: Crossings,
+    results: Results, key: str, tests: list[RecordedTest], side: str, crossings: Crossings
 ) -> dict[tuple[object, ...], pl.DataFrame]:
     """Return each test's evidence. An op's speed is that of its retest, if that is better."""
     # An op under interference is judged through its slowdown.
     where = pl.col("condition") == "concurrent" if key == "max_slowdown" else IS_ALONE
-    where &= of_tests(tests) & (pl.col("role") != "workload" if is_for_traffic else True)
+    where &= of_tests(tests) & ROWS_OF_SIDE[side]
     traits, speed = [test.traits for test in results.tests], metrics.speed_by(_METRIC_OF_LIMIT[key])
     more = [crossings.has_crossed.alias("has_crossed")]
     found = results.query(
@@ -72,20 +67,9 @@ def _evidence(
 
 
 def _check(
-    title: str,
-    key: str,
-    limit: float,
-    rows: pl.DataFrame | None,
-    devices: DeviceIndex,
-    found: Judgement,
+    title: str, key: str, limit: float, rows: pl.DataFrame, devices: DeviceIndex, found: Judgement
 ) -> None:
     metric = _METRIC_OF_LIMIT[key]
-    if rows is None:
-        message = f"{title}: nothing was measured that {key} applies to."
-        found.findings.append(
-            Finding(kind="limit", message=message, test=title, expected=limit, unit=metric.unit)
-        )
-        return
     found.compared += len(rows)
     found.tested |= gpus_at_ends(rows, devices)
     rows = rows.with_columns(expected=metric.speed(limit))

@@ -15,6 +15,7 @@ from linkgauge.orchestrator.results.query import DeviceIndex, Results
 from linkgauge.orchestrator.store.reader import open_run
 from linkgauge.workers.protocol.inventory import GpuLinks
 from tests.support import wirings
+from tests.support.clusters import inventory
 from tests.support.commands import GIB
 from tests.support.simulated import simulate
 from tests.support.wirings import address, changed, down, hgx_h100, meshed, switched, wired
@@ -123,6 +124,12 @@ def test_what_cannot_be_judged_is_said(tmp_path, node, keys, why):
     verdict = verdict_of(tmp_path, node, peer=1, keys=keys)
     assert limits(verdict) == []
     assert any("peer_gb_per_s" in n.message and why in n.message for n in verdict.notes)
+
+
+def test_a_node_without_a_gpu_has_one_finding(tmp_path):
+    keys = "expect: {min_gb_per_s: 5, by_model: [{host_gb_per_s: 5}]}"
+    verdict = verdict_of(tmp_path, inventory(), keys=keys)
+    assert [finding.message for finding in verdict.findings] == ["nothing was measured."]
 
 
 def test_a_run_that_did_not_record_its_links_gets_no_derived_limits(tmp_path):
