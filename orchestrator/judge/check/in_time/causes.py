@@ -8,7 +8,7 @@ import polars as pl
 from linkgauge.orchestrator.judge.check.causes import joined
 from linkgauge.orchestrator.judge.check.evidence import metric_in
 from linkgauge.orchestrator.judge.check.in_time import ops as timed
-from linkgauge.orchestrator.judge.findings import Finding, Judgement, about, messages
+from linkgauge.orchestrator.judge.findings import Finding, Judgement, about, messages, some_of
 from linkgauge.orchestrator.model.component import Component
 from linkgauge.orchestrator.model.hosts import host_list, in_order
 from linkgauge.orchestrator.model.units import counted
@@ -75,7 +75,7 @@ def _finding(cause: Cause, results: Results, origin_ns: int) -> Finding:
         fields = {"components": (*names,), "hosts": (*hosts,)}
         advice = " Nothing like it stayed fast, so its host is not excluded."
     if components[1:]:
-        subject = f"{timed.listed(names)} were"
+        subject = f"{some_of(names, timed.MOST_NAMED)} were"
         shared = "a switch" if on_network else "cooling or power"
         advice = f" They slowed together, so look first at what they share, such as {shared}."
     gaps_ns = stretches.sort("start_ns").select(

@@ -13,11 +13,8 @@ from linkgauge.orchestrator.results.metrics import SPEED
 from linkgauge.orchestrator.results.query import IS_OK, DeviceIndex, Results
 
 IS_TIMED = IS_OK & IS_UNDISTURBED & SPEED.is_not_null()
-IS_BETWEEN = pl.col("src_host") != pl.col("dst_host")
-LINK = pl.struct(low=pl.min_horizontal("src", "dst"), high=pl.max_horizontal("src", "dst"))
-"""This is equal for both directions of a link."""
 TOO_FEW = " That is too little evidence to exclude its host. A longer test would tell."
-_NAMED = 4
+MOST_NAMED = 4
 
 
 def timed_ops(results: Results, where: pl.Expr, **columns: pl.Expr) -> Iterator[pl.DataFrame]:
@@ -54,11 +51,6 @@ def hosts_of(rows: pl.DataFrame, devices: DeviceIndex) -> tuple[str, ...]:
 def title_of(rows: pl.DataFrame, results: Results) -> str:
     """Return the title of the test that has most of these rows."""
     return results.tests[int(rows["test"].mode().sort()[0])].title
-
-
-def listed(names: list[str]) -> str:
-    more = f" and {len(names) - _NAMED:,} more" if names[_NAMED:] else ""
-    return ", ".join(names[:_NAMED]) + more
 
 
 def span_of(rows: pl.DataFrame) -> dict[str, Any]:

@@ -13,13 +13,12 @@ from linkgauge.orchestrator.judge.check.in_time.causes import (
     COST,
     Cause,
 )
-from linkgauge.orchestrator.judge.check.in_time.ops import IS_BETWEEN
 from linkgauge.orchestrator.judge.check.in_time.runs import GROSS, standing_out
 from linkgauge.orchestrator.judge.check.in_time.shared import CLASS, merged, whole_classes
 from linkgauge.orchestrator.judge.findings import Finding, Judgement
 from linkgauge.orchestrator.results.iterations import UNITS
 from linkgauge.orchestrator.results.metrics import BANDWIDTH
-from linkgauge.orchestrator.results.query import RecordedTest, Results, of_tests
+from linkgauge.orchestrator.results.query import IS_BETWEEN_HOSTS, RecordedTest, Results, of_tests
 
 _LEAST_TOLERANCE = 0.1
 """A component must fall this much further than its like did, if noise allows no less."""
@@ -60,7 +59,7 @@ def course_over_steps(test: RecordedTest, results: Results, found: Judgement) ->
             f"which hides any slowdown over time under {worst['tolerance'][0]:.0%}."
         )
     causes: list[Cause] = []
-    for _, own in rows.group_by("op", IS_BETWEEN, maintain_order=True):
+    for _, own in rows.group_by("op", IS_BETWEEN_HOSTS, maintain_order=True):
         apart = [*standing_out(own, devices, named), *whole_classes(own, devices)]
         causes += merged(apart, own, devices)
     explained = [row for cause in causes for row in cause.stretches["row"]]
@@ -94,12 +93,15 @@ def _with_references(rows: pl.DataFrame, slow_ends: list[int]) -> pl.DataFrame:
     """
     speed, share = pl.col("speed"), pl.col("share")
     kept = pl.min_horizontal(speed, speed.shift().backward_fill())
-    has_level = pl.len() >= _STEPS_FOR_A_LEVEL * (1 + IS_BETWEEN.first().cast(pl.UInt32))
+    has_level = pl.len() >= _STEPS_FOR_A_LEVEL * (1 + IS_BETWEEN_HOSTS.first().cast(pl.UInt32))
     usual = pl.when(has_level).then(kept.max()).otherwise(speed.max()).over(_LINK)
     best = {side: speed.max().over("alike", side) for side in ("src", "dst")}
     usual = pl.coalesce(
-        *(pl.when(IS_BETWEEN, pl.col(side).is_in(slow_ends)).then(best[side]) for side in best),
-        pl.when(IS_BETWEEN, pl.len().over(_LINK) < _STEPS_FOR_A_LEVEL).then(
+        *(
+            pl.when(IS_BETWEEN_HOSTS, pl.col(side).is_in(slow_ends)).then(best[side])
+            for side in best
+        ),
+        pl.when(IS_BETWEEN_HOSTS, pl.len().over(_LINK) < _STEPS_FOR_A_LEVEL).then(
             pl.min_horizontal(best.values())
         ),
         usual,

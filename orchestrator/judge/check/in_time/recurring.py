@@ -21,7 +21,8 @@ from linkgauge.orchestrator.judge.check.in_time.chance import (
     whole,
 )
 from linkgauge.orchestrator.judge.check.in_time.exposure import exposure_of_link, exposure_to
-from linkgauge.orchestrator.judge.check.in_time.ops import LINK, link_of
+from linkgauge.orchestrator.judge.check.in_time.ops import link_of
+from linkgauge.orchestrator.judge.check.inside.classes import LINK
 from linkgauge.orchestrator.judge.findings import about
 from linkgauge.orchestrator.judge.routes import Mask, Positions, routes_through_devices
 from linkgauge.orchestrator.model.component import Component, GpuComponent, HostComponent

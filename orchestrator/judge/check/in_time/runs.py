@@ -10,7 +10,6 @@ from linkgauge.orchestrator.judge.check.in_time.causes import (
     LEAST_COST,
     Cause,
 )
-from linkgauge.orchestrator.judge.check.in_time.ops import IS_BETWEEN
 from linkgauge.orchestrator.judge.check.in_time.stretches import LEAST_FACTOR, MIN_WINDOWS
 from linkgauge.orchestrator.model.component import (
     Component,
@@ -22,7 +21,7 @@ from linkgauge.orchestrator.model.component import (
     NicComponent,
 )
 from linkgauge.orchestrator.model.grouping import grouped
-from linkgauge.orchestrator.results.query import DeviceIndex
+from linkgauge.orchestrator.results.query import IS_BETWEEN_HOSTS, DeviceIndex
 
 GROSS = 1 - 1 / LEAST_FACTOR
 """It takes this deficit to name what all of a class did, or what lasted only a step or two."""
@@ -40,7 +39,7 @@ def standing_out(rows: pl.DataFrame, devices: DeviceIndex, named: set[str]) -> I
     """
     if (left := rows.filter("is_slow")).is_empty():
         return
-    is_between, ends, named = rows.select(IS_BETWEEN.first()).item(), devices.ends, set(named)
+    is_between, ends, named = rows.select(IS_BETWEEN_HOSTS.first()).item(), devices.ends, set(named)
     used = Counter(ends[n].host for n in rows["src"].append(rows["dst"]).unique())
     sizes = dict(rows["step"].value_counts().iter_rows())
     unseen = _UNSEEN_COLLISIONS * is_between

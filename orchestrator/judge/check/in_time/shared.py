@@ -14,7 +14,6 @@ from linkgauge.orchestrator.judge.check.in_time.causes import (
     Cause,
     is_at_same_time,
 )
-from linkgauge.orchestrator.judge.check.in_time.ops import IS_BETWEEN
 from linkgauge.orchestrator.judge.check.in_time.runs import GROSS, component_at
 from linkgauge.orchestrator.judge.check.in_time.stretches import MIN_WINDOWS
 from linkgauge.orchestrator.model.component import (
@@ -25,7 +24,7 @@ from linkgauge.orchestrator.model.component import (
     NicComponent,
 )
 from linkgauge.orchestrator.model.grouping import grouped
-from linkgauge.orchestrator.results.query import DeviceIndex
+from linkgauge.orchestrator.results.query import IS_BETWEEN_HOSTS, DeviceIndex
 
 CLASS = ("alike", "link_class")
 
@@ -50,7 +49,7 @@ def whole_classes(rows: pl.DataFrame, devices: DeviceIndex) -> Iterator[Cause]:
 def merged(causes: list[Cause], rows: pl.DataFrame, devices: DeviceIndex) -> Iterator[Cause]:
     """Make one cause of those that were slow at the same time, if they may share something."""
     used = Counter(devices.ends[number].host for number in rows["src"].unique())
-    is_between = rows.select(IS_BETWEEN.first()).item()
+    is_between = rows.select(IS_BETWEEN_HOSTS.first()).item()
     few = 1 if is_between else max(3, SHARE_OF_FAULTS_INSIDE * len(used))
     causes = [*map(_as_one, grouped(causes, lambda own: _names(own.components)).values())]
     spans = [timed.span_of(cause.stretches) for cause in causes]

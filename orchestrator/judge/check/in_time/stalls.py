@@ -11,7 +11,7 @@ from linkgauge.orchestrator.judge.check.in_time.overlaps import with_overlaps
 from linkgauge.orchestrator.judge.check.in_time.recurring import Recurring, find_recurring
 from linkgauge.orchestrator.judge.check.in_time.stretches import IS_LONG, MIN_WINDOWS
 from linkgauge.orchestrator.judge.check.in_time.switches import with_switches
-from linkgauge.orchestrator.judge.findings import Finding, Judgement
+from linkgauge.orchestrator.judge.findings import Finding, Judgement, some_of
 from linkgauge.orchestrator.model.component import HostComponent, NicComponent
 from linkgauge.orchestrator.model.hosts import in_order
 from linkgauge.orchestrator.model.units import counted, format_seconds
@@ -185,9 +185,10 @@ def _finding(culprit: Recurring, results: Results, origin_ns: int) -> Finding:
 def _joint_finding(culprits: list[Recurring], results: Results, origin_ns: int) -> Finding:
     stalls = pl.concat(culprit.events for culprit in culprits).with_columns(is_shared=True)
     names = in_order(culprit.component.name for culprit in culprits)
+    listed = some_of(names, timed.MOST_NAMED)
     return Finding(
         kind="cluster",
-        message=f"{timed.title_of(stalls, results)}: {timed.listed(names)} stalled "
+        message=f"{timed.title_of(stalls, results)}: {listed} stalled "
         f"{_how_long(stalls)}, {timed.when(stalls, origin_ns)}. Look first at what they share, "
         "such as a switch.",
         hosts=tuple(in_order(host for culprit in culprits for host in culprit.component.hosts)),

@@ -21,7 +21,6 @@ from linkgauge.orchestrator.judge.check.in_time.causes import (
     add_note,
     is_at_same_time,
 )
-from linkgauge.orchestrator.judge.check.in_time.ops import IS_BETWEEN
 from linkgauge.orchestrator.judge.check.in_time.periods import (
     course_over_steps,
     fold_links_into_ends,
@@ -31,13 +30,14 @@ from linkgauge.orchestrator.judge.check.in_time.stretches import (
     LEAST_FACTOR,
     course_of,
 )
+from linkgauge.orchestrator.judge.check.inside.classes import LINK
 from linkgauge.orchestrator.judge.findings import Judgement
 from linkgauge.orchestrator.judge.routes import routes_through_devices
 from linkgauge.orchestrator.model.component import LinkComponent
 from linkgauge.orchestrator.model.grouping import grouped
 from linkgauge.orchestrator.results.iterations import UNITS, iterations_of
 from linkgauge.orchestrator.results.metrics import LATENCY, metric_of
-from linkgauge.orchestrator.results.query import DeviceIndex, Results
+from linkgauge.orchestrator.results.query import IS_BETWEEN_HOSTS, DeviceIndex, Results
 
 MAY_HAVE_STRETCH = IS_LONG & (pl.col("max_seconds") >= 1.1 * pl.col("min_seconds"))
 
@@ -146,9 +146,9 @@ def _inside_steps(
         ops, stretches = _stretches(ops, results)
         common.append(stretches.filter("is_common"))
         for (step, is_between), own in stretches.filter(~pl.col("is_common")).group_by(
-            "step", IS_BETWEEN, maintain_order=True
+            "step", IS_BETWEEN_HOSTS, maintain_order=True
         ):
-            peers = ops.filter(pl.col("step") == step, IS_BETWEEN.eq(is_between))
+            peers = ops.filter(pl.col("step") == step, IS_BETWEEN_HOSTS.eq(is_between))
             clear, left = _standing_out(own, peers, results.device_index)
             causes += clear
             wandering.append(left)
@@ -157,7 +157,7 @@ def _inside_steps(
 
 def _stretches(ops: pl.DataFrame, results: Results) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Return the ops that can be judged, and their slow stretches with the columns of their ops."""
-    rivals = ("step", pl.when(~IS_BETWEEN).then("src_host"))
+    rivals = ("step", pl.when(~IS_BETWEEN_HOSTS).then("src_host"))
     ops = ops.with_columns(all_ran_until_ns=pl.min("end_ns").over(rivals)).filter("is_comparable")
     until_ns = dict(ops.select("row", "all_ran_until_ns").iter_rows())
     levels, stretches = [], []
@@ -213,7 +213,7 @@ def _standing_out(
     # Many links that slow down at their own times show that speeds wander, as when flows compete.
     links = [cost for (first, *_), cost in worst.items() if isinstance(first, LinkComponent)]
     few = timed.most_lone_faults(len(devices.hosts))
-    if not stretches.select(IS_BETWEEN.first()).item():
+    if not stretches.select(IS_BETWEEN_HOSTS.first()).item():
         few = max(few, int(SHARE_OF_FAULTS_INSIDE * len(ops)))
     least = _ABOVE_THE_REST * max(sorted(links, reverse=True)[few:], default=0)
     is_clear = {
@@ -234,11 +234,11 @@ def _causes(stretches: pl.DataFrame, ops: pl.DataFrame, devices: DeviceIndex) ->
         return stretches.filter(pl.col("row").is_in(chosen.to_list()))
 
     causes = [Cause((own.component,), among(rows[own.explained])) for own in blame.components()]
-    for _, own in among(rows.filter(blame.is_left)).group_by(timed.LINK, maintain_order=True):
+    for _, own in among(rows.filter(blame.is_left)).group_by(LINK, maintain_order=True):
         causes.append(Cause((timed.link_of(own, devices),), own))
     components = tuple(cause.components[0] for cause in causes)
     is_one_host = len({component.bad_hosts or component for component in components}) == 1
-    if is_one_host or not stretches.select(IS_BETWEEN.first()).item():
+    if is_one_host or not stretches.select(IS_BETWEEN_HOSTS.first()).item():
         yield from causes
     else:
         yield Cause(components, stretches)
