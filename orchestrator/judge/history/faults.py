@@ -10,6 +10,7 @@ from linkgauge.orchestrator.judge.crossings import FABRIC_KINDS
 from linkgauge.orchestrator.judge.findings import Finding, followed_by
 from linkgauge.orchestrator.judge.history.falls import is_still_recurring
 from linkgauge.orchestrator.judge.history.summary import Summary
+from linkgauge.orchestrator.model.grouping import grouped
 
 _RUNS_TO_DEGRADE = 3
 _LOSS_TO_DEGRADE = 0.035
@@ -80,11 +81,13 @@ def faults_of(runs: Sequence[Summary]) -> list[Fault]:
     latest: dict[str, Summary] = {}  # This has each host's last run, and under "" that of any.
     for run in runs:
         hosts = {"", *run.hosts.filter("took_part")["host"]}
-        shown = {_key(finding): finding for finding in reversed(run.findings)}
+        shown = grouped(run.findings, _key)
         for key in list(_cleared(faults, run, hosts)):
             if key not in shown:
                 faults[key].seen.append((run, None))
-        for key, finding in reversed(shown.items()):
+        for key, own in shown.items():
+            # A GPU may miss a limit with the whole fleet, and also have a fault of its own.
+            finding = next((each for each in own if each.bad_hosts), own[0])
             before = latest.get(next(iter(finding.hosts), ""))
             faults.setdefault(key, Fault(before=before)).seen.append((run, finding))
         latest |= dict.fromkeys(hosts, run)

@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from linkgauge.orchestrator.judge.findings import Finding
 from linkgauge.orchestrator.judge.history.summary import summary_of
 from tests.support import nights
 from tests.support.nic_runs import NicRun
@@ -90,3 +91,10 @@ def test_a_counter_that_is_full_does_not_clear_the_errors_that_filled_it(tmp_pat
     run.check()
     found = verdict_on(in_turn(tmp_path / "run0", tmp_path / "run1"))
     assert told(found) == [("nic", "errors", "node2:fab1", "night0")]
+
+
+def test_a_limit_that_the_fleet_misses_does_not_hide_a_fault_of_the_same_gpu(tmp_path):
+    (run,) = in_turn(copy_between_gpus(tmp_path))
+    gpu = {"hosts": ("a",), "components": ("a:G1",), "message": ""}
+    run.findings[:] = [Finding(kind="limit", **gpu), Finding(kind="pcie", bad_hosts=("a",), **gpu)]
+    assert verdict_on([run]).bad_hosts == ["a"]
