@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable
+from functools import cached_property
+from itertools import permutations
 from typing import NamedTuple
 
 import polars as pl
@@ -16,6 +18,7 @@ from linkgauge.orchestrator.judge.check.failures.dead_ends import (
 from linkgauge.orchestrator.judge.check.failures.ops import IS_UNANSWERED
 from linkgauge.orchestrator.judge.check.failures.witnesses import numbered
 from linkgauge.orchestrator.judge.fabric_parts import FabricParts
+from linkgauge.orchestrator.model.grouping import grouped
 from linkgauge.orchestrator.model.switch_graph import Hops
 from linkgauge.orchestrator.results.query import IS_BETWEEN_HOSTS, IS_OK, Results
 from linkgauge.orchestrator.results.routes import with_routes
@@ -77,10 +80,17 @@ class LostFlows:
         """Rails may have no route between them, and a firewall may keep traces from a host."""
         names = tuple(self.fabric.keys[nic][1] for nic in (flow.src, flow.dst))
         if flow.row is not None:
-            return names[0] == names[1] or names in self.joined or not self.working >= {*flow.nics}
+            is_across_rails = names in self._names_of_two_rails and self.working >= {*flow.nics}
+            return names in self.joined or not is_across_rails
         ends = ((flow.src, self._traced_from), (flow.dst, self._traced_to))
         is_firewalled = any(nic in self.working and nic not in traced for nic, traced in ends)
         return names in self.joined and not (is_firewalled and flow.episode == DISCOVERY)
+
+    @cached_property
+    def _names_of_two_rails(self) -> set[tuple[str, str]]:
+        """One host uses NICs of both names. Otherwise hosts may only name one rail differently."""
+        by_host = grouped((self.fabric.keys[nic] for nic in self.working), lambda key: key[0])
+        return {(a, b) for own in by_host.values() for (_, a), (_, b) in permutations(own, 2)}
 
     def _dead_ends(self) -> Iterable[LostFlow]:
         fabric, graph, leaves = self.fabric, self.fabric.graph, self.fabric.leaves

@@ -4,6 +4,7 @@ The fabric is simulated: rack 2 has node2 and node3, whose fab0 is on leaf2a.
 """
 
 from dataclasses import replace
+from itertools import permutations
 
 import pytest
 
@@ -14,6 +15,7 @@ from tests.support import simulator as sim
 from tests.support.lossy import blamed
 from tests.support.nic_runs import NicRun
 from tests.support.simulated import drive
+from tests.support.stored import link, nodes, store
 from tests.support.timelines import Timeline, only, outages
 
 CABLE = "leaf2a--spine2"
@@ -167,6 +169,20 @@ class Walled(sim.ClusterDispatcher):
 
 def test_a_firewall_and_rails_without_a_route_between_them_are_no_fault(tmp_path):
     assert judged(tmp_path, Walled(fabric(has_planes=True))).findings == []
+
+
+def test_a_cut_between_hosts_that_name_their_nics_differently_is_a_finding(tmp_path):
+    def op(a, b):
+        if a // 2 == b // 2:
+            return link(f"R{a}C0", f"R{b}C0", 10)
+        return link(f"R{a}C0", f"R{b}C0", "timeout", failure_code="unreachable", reason="no answer")
+
+    ops = [op(*pair) for pair in permutations(range(4), 2)]
+    nics = [{"host": f"node{n}", "name": "eth0" if n < 2 else "ens1"} for n in range(4)]
+    hosts = {f"node{n}": {"slurm_name": None, "versions": {}} for n in range(4)}
+    run = store(tmp_path, ops, devices=nodes(4), nics=nics, hosts=hosts)
+    verdict = check(Results(run, sim.slurm_tree(fabric(hosts=4, nics=1))))
+    assert ([each.symptom for each in verdict.findings], verdict.bad_hosts) == (["down"], [])
 
 
 def test_a_flapping_uplink_is_not_put_on_the_nics_behind_it(tmp_path):
