@@ -137,10 +137,12 @@ def _check_idle_hosts(
     if not ran or not (idle := skipped - ran - with_broken_nics):
         return
     # A host is at fault if it had no path to a partner that works with others.
+    met = results.count("src_host", "dst_host", where=of_test & IS_BETWEEN_HOSTS & ~_IS_SKIPPED)
+    witnesses = {*met["src_host"], *met["dst_host"]}
     first_rows: dict[tuple[bool, str], int] = {}
     for end, other in _ENDS:
         where = of_test & IS_BETWEEN_HOSTS & _HAS_NO_PATH & pl.col(f"{end}_host").is_in(idle)
-        has_witness = pl.col(f"{other}_host").is_in(ran)
+        has_witness = pl.col(f"{other}_host").is_in(witnesses)
         for is_sure, host, row, _ in results.count(has_witness, f"{end}_host", where=where).rows():
             first_rows.setdefault((is_sure, host), row)
     taken = results.take(list(first_rows.values()), ["reason"]) if first_rows else []

@@ -96,3 +96,11 @@ def test_mpi_on_the_management_network_is_a_finding_that_excludes_nobody(tmp_pat
     assert verdict.bad_hosts == []
     for finding in verdict.findings:
         assert "eth0 of node[1-4], which is not for data, and not through ib0 of" in finding.message
+
+
+def test_a_partner_that_ran_only_inside_itself_is_no_witness_against_a_host(tmp_path):
+    hosts = [replace(inventory("node0", [gpu(0)]), versions={}), inventory("node1", [gpu(0)])]
+    test = "{pattern: transfers, transfers: [R0G0->R0G0->R0C0, R0G0->R0G0->R1G0]}"
+    _, verdict = simulate(tmp_path, test, hosts, lambda op, alone: 24.0)
+    assert found(verdict) == ([("failed",)], [])
+    assert "NCCL or RCCL is not installed on node0" in verdict.findings[0].message
