@@ -170,6 +170,18 @@ class Diagnosis:
         return [each for each in self.suspects if each.rows.size and each not in named]
 
     @cached_property
+    def without_good_partner(self) -> list[int]:
+        """These ends were slow, but only with partners that are not cleared either, as in a ring.
+
+        Either end could be the cause, unless the fabric or a named suspect explains it.
+        """
+        found, rail = self.capacities, self.rail
+        is_explained = np.isin(rail.sides, [each.ends[0] for each in self.named]).any(axis=0)
+        is_slow = (found.share < 1 - found.lone_tolerance) & ~is_explained & ~self.fabric.is_limited
+        was_slow = (~found.is_cleared & (rail.totals(is_slow) > 0)).any(axis=0)
+        return [int(end) for end in np.flatnonzero(was_slow & ~self._has_witness)]
+
+    @cached_property
     def out_of_reach(self) -> list[int]:
         """These ends are not cleared, and cables keep all but one good partner from them."""
         has_limit = self.rail.totals(self.fabric.is_limited).sum(axis=0)

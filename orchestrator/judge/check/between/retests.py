@@ -13,6 +13,7 @@ from linkgauge.orchestrator.judge.check.between.diagnosis import (
     Suspect,
 )
 from linkgauge.orchestrator.judge.check.between.rail import RECEIVE, SEND, Rail
+from linkgauge.orchestrator.judge.routes import Positions
 
 _CHANCE_ON_A_RAIL = 1e-5
 _MAX_RETESTS_OF_A_SUSPECT = 16
@@ -53,7 +54,9 @@ def wanted_retests(diagnosis: Diagnosis, seed: int) -> Wanted:
             for other in diagnosis.still_to_meet(suspect)[:_MEETINGS_IN_A_PASS]:
                 first, second = suspect.ends[0], other.ends[0]
                 wanted.together += [(first, second), (second, first)]
-    wanted.unloaded += _links(diagnosis)
+    for rows in links_to_retest(diagnosis):
+        src, dst = diagnosis.rail.sides[:, rows[0]].tolist()
+        wanted.unloaded.append((src, dst))
     return wanted
 
 
@@ -118,8 +121,8 @@ def _with_good_partners(diagnosis: Diagnosis, suspect: Suspect, seed: int) -> li
     return pairs
 
 
-def _links(diagnosis: Diagnosis) -> list[Pair]:
-    """Follow up the slowest links, and take more only if one of them has proved to be slow."""
+def links_to_retest(diagnosis: Diagnosis) -> list[Positions]:
+    """Return the rows of the slowest links, and of more only if one of them has proved slow."""
     rail = diagnosis.rail
     links = [(rows, diagnosis.chance_of_link(rows)) for rows in diagnosis.suspect_links()]
     in_doubt = [rows for rows, chance in links if chance > CHANCE_OF_RETESTS]
@@ -128,5 +131,4 @@ def _links(diagnosis: Diagnosis) -> list[Pair]:
     ]
     new = [rows for rows in in_doubt if not rail.is_retest[rows].any()]
     takes_more = len(in_doubt) < len(links) or not rail.is_retest.any()
-    chosen = begun + new[: _LINKS_IN_A_PASS if takes_more else 0]
-    return [(int(src), int(dst)) for src, dst in (rail.sides[:, rows[0]] for rows in chosen)]
+    return begun + new[: _LINKS_IN_A_PASS if takes_more else 0]

@@ -11,6 +11,7 @@ from linkgauge.orchestrator.judge.check.between.diagnosis import (
     Diagnosis,
 )
 from linkgauge.orchestrator.judge.check.between.rail import SEND
+from linkgauge.orchestrator.judge.check.between.retests import links_to_retest
 from linkgauge.orchestrator.judge.check.between.sharing import Load
 from linkgauge.orchestrator.judge.check.between.wording import RETESTED, Shortfall, Writer
 from linkgauge.orchestrator.judge.findings import Finding
@@ -80,6 +81,15 @@ def slow_links(diagnosis: Diagnosis, devices: DeviceIndex, writer: Writer) -> It
         yield replace(finding, devices=tuple(devices.ends[number].device for number in numbers))
     if len(by_pair) > _MAX_LINK_FINDINGS:
         writer.note("more links are slow, though less so.")
+
+
+def links_in_doubt(diagnosis: Diagnosis) -> Iterator[str]:
+    """Name the slow links between cleared ends that too few retests have left undecided."""
+    rail, suspects = diagnosis.rail, diagnosis.suspect_links()
+    for rows in links_to_retest(diagnosis):
+        if diagnosis.is_between_cleared[rows].all() and not _is_proved(diagnosis, rows, suspects):
+            src, dst = (rail.ends[end] for end in rail.sides[:, rows[0]])
+            yield LinkComponent(src, dst).name
 
 
 def _is_proved(diagnosis: Diagnosis, rows: Positions, suspects: list[Positions]) -> bool:

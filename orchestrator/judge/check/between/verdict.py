@@ -9,7 +9,11 @@ from linkgauge.orchestrator.judge.check.between.rail import count_nics
 from linkgauge.orchestrator.judge.check.between.sharing import load_of
 from linkgauge.orchestrator.judge.check.between.slow_classes import note_slow_designs, slow_rails
 from linkgauge.orchestrator.judge.check.between.slow_ends import slow_ends
-from linkgauge.orchestrator.judge.check.between.slow_paths import slow_boundaries, slow_links
+from linkgauge.orchestrator.judge.check.between.slow_paths import (
+    links_in_doubt,
+    slow_boundaries,
+    slow_links,
+)
 from linkgauge.orchestrator.judge.check.between.wording import Writer, rail_name
 from linkgauge.orchestrator.judge.findings import Finding, Sharing, some_of
 from linkgauge.orchestrator.model.component import End
@@ -50,6 +54,7 @@ def _check_paths(diagnoses: Sequence[Diagnosis], devices: DeviceIndex, writer: W
     boundaries: dict[tuple[str, ...], Finding] = {}
     sharing: list[Sharing] = []
     recovered: list[End] = []
+    doubtful_links: list[str] = []
     for diagnosis in diagnoses:
         rail, load = diagnosis.rail, load_of(diagnosis)
         where = f", on {rail_name(rail)}" if diagnoses[1:] else ""
@@ -60,7 +65,9 @@ def _check_paths(diagnoses: Sequence[Diagnosis], devices: DeviceIndex, writer: W
             sharing.append(Sharing(writer.title, load.ratio, load.slow_share))
         elif not own:
             recovered += (rail.ends[end] for end in load.held_back)
+            doubtful_links += links_in_doubt(diagnosis)
     writer.found.findings += boundaries.values()
+    writer.note_doubts(list(dict.fromkeys(doubtful_links)))
     if recovered:
         has_retests = any(each.rail.is_retest.any() for each in diagnoses)
         when = "when retested" if has_retests else "with other partners"
@@ -74,11 +81,12 @@ def _check_paths(diagnoses: Sequence[Diagnosis], devices: DeviceIndex, writer: W
 
 
 def _count_tested(diagnoses: Sequence[Diagnosis], writer: Writer) -> None:
-    """An end counts as tested if it was cleared, and no good partner leaves it in doubt."""
+    """An end counts as tested if it was cleared, and is not in doubt in its other direction."""
     in_doubt: list[End] = []
     for diagnosis in diagnoses:
         rail, found = diagnosis.rail, diagnosis.capacities
         doubted = [end for suspect in diagnosis.in_doubt for end in suspect.ends]
+        doubted += diagnosis.without_good_partner
         in_doubt += (rail.ends[end] for end in doubted)
         is_tested = found.is_ever_cleared & found.is_judged
         is_tested[doubted] = False

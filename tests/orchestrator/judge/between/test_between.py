@@ -164,6 +164,19 @@ def test_collisions_in_a_ring_drain_nobody(tmp_path):
     assert run_test(tmp_path, cluster, "ring").verdict.findings == []
 
 
+def test_a_slow_flow_of_a_ring_clears_neither_of_its_ends(tmp_path):
+    cluster = SimulatedCluster(8, faults=[SlowHost(n, 0.3, "send") for n in (1, 3, 5)])
+    verdict = run_test(tmp_path, cluster, "ring").verdict
+    assert verdict.coverage["nic"].cleared == ("node0:fab0", "node7:fab0")
+    assert [note.doubted for note in verdict.notes] == [verdict.coverage["nic"].untested]
+
+
+def test_slow_links_that_too_few_retests_leave_in_doubt_are_noted(tmp_path):
+    cluster = SimulatedCluster(8, faults=[SlowPair(n, n + 1, 0.1) for n in (0, 2, 4, 6)])
+    (note,) = survey(tmp_path, cluster, "retests=0").verdict.notes
+    assert sorted(note.doubted) == [f"node{n}:fab0--node{n + 1}:fab0" for n in (0, 2, 4, 6)]
+
+
 def test_a_run_of_format_1_is_judged_from_what_it_holds(tmp_path):
     pairs = itertools.permutations(range(6), 2)
     rates = {(a, b): 25 if max(a, b) < 2 else 12 for a, b in pairs}
