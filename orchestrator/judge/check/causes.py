@@ -34,7 +34,8 @@ def one_for_each_cause(findings: Sequence[Finding], nics: Coverage) -> list[Find
         is_link = finding.kind == "link" and len(finding.hosts) > 1
         if len(finding.components) != 1 or not (is_link or finding.kind in _KINDS_OF_AN_END):
             return []
-        return [only_nic.get(name, name) for name in finding.components[0].split("--")]
+        names = finding.components[0].split("--") if is_link else finding.components
+        return [only_nic.get(name, name) for name in names]
 
     gravest: dict[str, int] = {}
     for symptom in _FROM_CAUSE_TO_EFFECT[:-1]:
@@ -65,7 +66,7 @@ def one_for_each_cable(findings: Sequence[Finding], graph: SwitchGraph) -> list[
     own = [n for n, each in enumerate(findings) if each.kind in FABRIC_KINDS]
     if not own[1:]:
         return list(findings)
-    ends = ({graph.switches[switch] for switch in both} for both in graph.ends)
+    ends = ([graph.switches[switch] for switch in both] for both in graph.ends)
     switches = dict(zip(graph.cables, ends, strict=True))
 
     def gravity(number: int) -> tuple[int, bool, int]:

@@ -34,3 +34,7 @@ def test_a_host_stands_for_its_nic_only_if_it_has_no_other():
 
 def test_each_test_keeps_its_finding_of_slowness():
     assert len(messages(finding("host", "slow", "c"), finding("host", "slow", "c", "ring"))) == 2
+
+
+def test_hosts_whose_names_look_like_links_keep_their_own_findings():
+    assert len(messages(finding("host", "down", "gpu--1"), finding("host", "down", "gpu--2"))) == 2
