@@ -25,6 +25,8 @@ def note_gains(results: Results, found: Judgement) -> None:
     rows = results.select(*_COLUMNS, _IS_RERUN.alias("is_rerun"), where=where)
     for (index,), own in rows.partition_by("test_index", as_dict=True).items():
         before, after = own.filter(~pl.col("is_rerun")), own.filter("is_rerun")
+        if before.is_empty():  # The file that held those rows is lost.
+            continue
         gone = before.join(after, on="src_device", how="anti")
         is_whole = set(gone["src_host"]).isdisjoint(after["src_host"])
         names = host_list(gone["src_host"]) if is_whole else ", ".join(gone["src_device"])

@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 from linkgauge.orchestrator.judge.check.verdict import check
-from linkgauge.orchestrator.results.query import Results
+from linkgauge.orchestrator.results.query import Results, open_results
 from tests.support.clusters import inventory, linked_gpus
 from tests.support.simulated import SimulatedDispatcher, drive
 from tests.support.simulator import (
@@ -36,6 +36,16 @@ def test_slow_hosts_are_named_and_leaving_them_out_gains_what_they_cost(tmp_path
     assert len(rows(found.run, condition="without_faulty")) == hosts - len(slow)
     (note,) = (n.message for n in found.verdict.notes if ": without node" in n.message)
     assert float(note.split("which is ")[1].split()[0]) == pytest.approx(2, rel=0.06)
+
+
+def test_a_rerun_whose_first_run_is_lost_shows_no_gain(tmp_path):
+    run_test(tmp_path, SimulatedCluster(3, faults=[SlowHost(0, 0.5)]), ISOLATE)
+    *earlier, _ = sorted((tmp_path / "results").iterdir())
+    for part in earlier:
+        part.unlink()
+    verdict = check(open_results(tmp_path))
+    assert {finding.kind for finding in verdict.findings} == {"damaged"}
+    assert not any("without" in note.message for note in verdict.notes)
 
 
 def test_three_slow_hosts_of_1024_take_at_most_20_rounds(tmp_path):
