@@ -213,4 +213,6 @@ def _crossings(rows: pl.DataFrame) -> pl.DataFrame:
     totals = totals.select("step", "link", "flows", "load", proved=proved.otherwise("fastest"))
     totals = totals.with_row_index("link_and_step")
     crossings = crossings.select("step", "link", "row")
-    return crossings.join(totals, on=("step", "link"), maintain_order="left").collect()
+    crossings = crossings.join(totals, on=("step", "link"), maintain_order="left")
+    # The streaming engine adds floats in an order that varies, and so would the verdict's figures.
+    return crossings.collect(engine="in-memory")
