@@ -41,10 +41,16 @@ def check_links(devices: DeviceIndex, found: Judgement) -> None:
     """Check what the drivers say of each GPU's PCIe chain, and of its other links."""
     # Where C2C carries the data, a single PCIe lane is left for control.
     uses_pcie = _count_links(_LINK("far_end") == HOST).fill_null(0) == 0
-    gpus = devices.frame.filter(uses_pcie).unique(
-        ["host", "uuid"], keep="last", maintain_order=True
+    cpu = pl.col("model").filter(~pl.col("is_gpu")).first().over("host")
+    gpus = devices.frame.with_columns(cpu=cpu).filter(uses_pcie)
+    gpus = gpus.unique(["host", "uuid"], keep="last", maintain_order=True)
+    # Older CPUs have older slots, so a chain with all its lanes is held only to hosts of its CPU.
+    speed, has_all_lanes = (
+        pl.col("narrowest_gt_per_s"),
+        pl.col("narrowest_width") >= pl.col("pcie_width"),
     )
-    gpus = gpus.with_columns(name="device", like="model", matters=True)
+    is_by_design = has_all_lanes & (speed == speed.max().over("model", "cpu"))
+    gpus = gpus.with_columns(name="device", like="model", matters=~is_by_design.fill_null(False))
     check_chains(gpus, "GPU", lambda gpu: GpuComponent(devices.ends[gpu["number"]]), found)
     for kind in LINK_NAMES:
         _check_link_counts(devices, kind, found)

@@ -184,3 +184,15 @@ def test_links_that_are_down_are_a_fault_unless_a_board_may_leave_them_so(nodes,
     gpus.check_links(DeviceIndex(device_rows(cluster), nic_rows(cluster)), found := Judgement())
     assert [(*f.components, f.measured, f.expected) for f in found.findings] == faults
     assert len(found.notes) == notes
+
+
+@pytest.mark.parametrize(
+    ("cpu", "link", "bad"),
+    [("older", GEN4, []), ("newer", GEN4, ["node3"]), ("older", (16, 8, 16), ["node3"])],
+)
+def test_an_older_generation_of_pcie_is_no_fault_beside_an_older_cpu(cpu, link, bad):
+    nodes = [replace(wired("NVIDIA H100 PCIe", 1, GEN5), cpu_model="newer")] * 3
+    nodes.append(replace(wired("NVIDIA H100 PCIe", 1, link), cpu_model=cpu))
+    cluster = assign([replace(node, host=f"node{n}") for n, node in enumerate(nodes)], None)
+    gpus.check_links(DeviceIndex(device_rows(cluster), nic_rows(cluster)), found := Judgement())
+    assert found.bad_hosts == bad
