@@ -130,6 +130,8 @@ def _cleared(faults: dict[object, Fault], run: Summary, hosts: set[str]) -> Iter
         is_hidden |= bool(run.facts["flaws"]) and not is_cleared
         is_hidden |= not doubted.isdisjoint(finding.components)
         is_hidden |= _has_skipped_more(run, last, finding)
+        unsampled = {*last.facts["error_metrics"]} - {*run.facts["error_metrics"]}
+        is_hidden |= finding.symptom in ("errors", "stalls") and bool(unsampled)
         if is_same and (has_hosts or not finding.hosts) and not is_hidden:
             yield key
 

@@ -12,16 +12,18 @@ from typing import Any
 
 import polars as pl
 
+from linkgauge.orchestrator.judge.check.hardware.link_counters import OUTAGES
 from linkgauge.orchestrator.judge.check.verdict import check, slurm_names
 from linkgauge.orchestrator.judge.findings import CableEnd, CableEnds, Finding, Judgement
 from linkgauge.orchestrator.judge.history.setups import setup_of
 from linkgauge.orchestrator.judge.history.speeds import speeds_of
 from linkgauge.orchestrator.model.errors import InputError
+from linkgauge.orchestrator.results.counters.errors import ERROR_METRICS
 from linkgauge.orchestrator.results.query import IS_BETWEEN_HOSTS, Results, open_results
 from linkgauge.orchestrator.store.names import MANIFEST
 from linkgauge.orchestrator.store.summary import read_summary, stamp_of, write_summary
 
-LAYOUT = 3
+LAYOUT = 4
 """Raise this when a summary changes in its form or its meaning, and older ones are made anew."""
 _MEMBERS = {"facts", "speeds", "setup", "states", "hosts"}
 _ABOUT_THE_RUN = ("unfinished", "damaged")
@@ -108,6 +110,7 @@ def summarise(results: Results, verdict: Judgement) -> Summary:
             name for note in verdict.notes if note.code == "in_doubt" for name in note.doubted
         ],
         "skipped": _skipped_ops(results),
+        "error_metrics": _error_metrics(results),
         "has_only_counters": results.run.has_only_counters,
         "findings": [asdict(each) for each in verdict.findings if each.kind not in _ABOUT_THE_RUN],
     }
@@ -128,6 +131,13 @@ def summarise(results: Results, verdict: Judgement) -> Summary:
     }
     members = {name: packed(frame) for name, frame in frames.items()}
     return Summary(results.run.directory, members | {"facts": json.dumps(facts).encode()})
+
+
+def _error_metrics(results: Results) -> list[str]:
+    """Return the counters of errors and outages that the run sampled."""
+    is_chosen = pl.col("metric").is_in([*ERROR_METRICS, *OUTAGES])
+    found = results.query(lambda rows: rows.filter(is_chosen).select("metric").unique(), "counters")
+    return sorted(set(found["metric"]))
 
 
 def _skipped_ops(results: Results) -> dict[str, Counter[str]]:

@@ -1,6 +1,7 @@
 """What `check` finds in each simulated night is followed through the nights."""
 
 import polars as pl
+import pytest
 
 from linkgauge.orchestrator.judge.findings import Finding
 from linkgauge.orchestrator.judge.history.summary import summary_of
@@ -91,6 +92,16 @@ def test_a_counter_that_is_full_does_not_clear_the_errors_that_filled_it(tmp_pat
     run.check()
     found = verdict_on(in_turn(tmp_path / "run0", tmp_path / "run1"))
     assert told(found) == [("nic", "errors", "node2:fab1", "night0")]
+
+
+@pytest.mark.parametrize("is_sampled", [False, True])
+def test_only_a_run_that_samples_a_counter_clears_its_errors(tmp_path, is_sampled):
+    run = NicRun(tmp_path, hosts=3).survey()
+    run.count("ib_errors", "mlx5_1:1", lambda host, *pair: 500 * (host == 2)).check()
+    run.counters[:] = [sample | {"value": 0.0} for sample in run.counters if is_sampled]
+    run.check()
+    found = verdict_on(in_turn(tmp_path / "run0", tmp_path / "run1"))
+    assert told(found) == ([] if is_sampled else [("nic", "errors", "node2:fab1", "night0")])
 
 
 def test_a_limit_that_the_fleet_misses_does_not_hide_a_fault_of_the_same_gpu(tmp_path):
