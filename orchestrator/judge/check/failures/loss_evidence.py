@@ -81,6 +81,8 @@ class LossEvidence:
         self.slowest_on_links: dict[int, float] = dict(self.links["link", "gb_per_s"].rows())
         self.rails: dict[int, int | None] = dict(by_nic["nic", "rail"].rows())
         self._partners: dict[int, list[int]] = dict(by_nic["nic", "partners"].rows())
+        self._clean_partners = dict(self.suspected["nic", "clean_partner"].drop_nulls().rows())
+        """A flow between each of these suspects and that partner lost nothing at full speed."""
         self.read_paced(results)
 
     def read_paced(self, results: Results) -> None:
@@ -116,6 +118,9 @@ class LossEvidence:
             is_apart = not near or not own.keys().isdisjoint(near)
             if own.total() < 2 * _FLOWS_TO_CONVICT or not (has_witnesses and is_apart):
                 wanted[nic] = sorted(partners, key=lambda n: (own[n], n not in near, n in suspects))
+            elif not near and nic in self._clean_partners and not own[self._clean_partners[nic]]:
+                # It may be on the same unknown leaf, and the loss on that leaf's uplinks.
+                wanted[nic] = [self._clean_partners[nic]]
         return wanted
 
     def wanted_links(self) -> list[int]:
@@ -175,7 +180,7 @@ class LossEvidence:
 
         def by_nic(rows: pl.DataFrame, partners: pl.Expr) -> pl.DataFrame:
             kept = partners.unique(maintain_order=True).head(_PARTNERS_KEPT)
-            return rows.group_by("nic", "end").agg(*_TOTALS, kept)
+            return rows.group_by("nic", "end").agg(*_TOTALS, kept, pl.min("clean_partner"))
 
         nics, links = [], []
         for part in results.parts(of_file):
@@ -186,6 +191,7 @@ class LossEvidence:
             links.append(crossed.group_by(link="route").agg(*_TOTALS))
             for end, other in _ENDS.items():
                 own = rows.with_columns(nic=f"{end}_nic", end=pl.lit(end), partners=f"{other}_nic")
+                own = own.with_columns(clean_partner=pl.when("clean").then("partners"))
                 nics.append(by_nic(own, pl.col("partners")))
             nics = [by_nic(pl.concat(nics), pl.col("partners").explode())]
             links = [pl.concat(links).group_by("link").agg(*_TOTALS)]

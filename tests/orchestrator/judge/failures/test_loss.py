@@ -60,3 +60,11 @@ def test_wrong_data_is_blamed_on_the_nic_that_it_came_through(tmp_path):
     agents = LossyDispatcher(4, 2, lossy(0), corrupts=lambda src, _: src == "node2:fab1")
     _, verdict = survey(tmp_path, agents)
     assert (blamed(verdict), verdict.bad_hosts) == ([("errors", "failed", "node2:fab1")], ["node2"])
+
+
+def test_hosts_that_lose_nothing_to_each_other_are_not_blamed_for_an_unknown_uplink(tmp_path):
+    def loses(src, dst):
+        return 0.01 * ((src < "node2") != (dst < "node2"))
+
+    _, verdict = survey(tmp_path, LossyDispatcher(6, 1, loses))
+    assert (blamed(verdict), verdict.bad_hosts) == ([("loss", "cluster")], [])
