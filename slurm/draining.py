@@ -58,6 +58,7 @@ def drain(results: Results, verdict: Judgement, max_share: Fraction, is_dry: boo
     if not hosts:
         return Draining([])
     try:
+        _check_whole(results)
         _check_cluster((results.manifest["slurm"] or {}).get("cluster"))
         _mark_exceptions(hosts, _nodes(), names)
         wanted = [each for each in hosts if each.outcome == "not_drained"]
@@ -80,6 +81,12 @@ def _reason(verdict: Judgement, host: str, run: str) -> str:
         text = f"{text[:half]} ... {text[-half:]}"
     more = f"{counted(len(others), 'more finding')} in " if others else ""
     return " ".join(plain(f"linkgauge: {text} ({more}run {run})").split())
+
+
+def _check_whole(results: Results) -> None:
+    """What a run has lost may have cleared a host, or put the blame on its switch."""
+    if lost := [part for part in results.run.damage if not part.is_stray]:
+        raise Stopped(f"the run is damaged, so no host was drained: {lost[0]}. Run it again")
 
 
 def _check_cluster(measured: str | None) -> None:

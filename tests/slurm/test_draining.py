@@ -109,6 +109,14 @@ def test_a_bad_host_is_drained_by_slurms_name_with_its_finding_but_not_in_a_dry_
     assert outcomes(again) == {"node3.example.org": "left"}
 
 
+def test_a_run_that_has_lost_files_drains_none(cluster, run_with):
+    shutil.rmtree((run := run_with(1)) / "iterations")
+    refused = invoke("check", run, "--drain", "--json").expect(3)
+    assert outcomes(refused) == {"node1": "not_drained"}
+    assert "the run is damaged" in json.loads(refused.stdout)["drain"]["error"]
+    assert reasons(cluster) == {}
+
+
 def test_more_than_the_share_drains_none(cluster, run_with):
     run = run_with(1, 2)
     assert "give --max-drain 25%" in invoke("check", run, "--drain").expect(3).stderr
