@@ -71,6 +71,7 @@ def check(results: Results) -> Judgement:
     note_gains(results, found)
     note_nics_left_out(results, found)
     note_untested_fabric(results, found)
+    found.notes = list(dict.fromkeys(found.notes))
     found.exclude = slurm_host_list(results, found.bad_hosts)
     return found
 
