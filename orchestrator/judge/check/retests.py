@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 import polars as pl
 
 from linkgauge.orchestrator.judge.check.between.retests import wanted_retests
+from linkgauge.orchestrator.judge.check.between.slow_classes import rails_below_their_like
 from linkgauge.orchestrator.judge.check.comparable import comparable_rows
 from linkgauge.orchestrator.judge.check.evidence import COLUMNS, DEFICIT, LinkEvidence
 from linkgauge.orchestrator.judge.check.inside.baselines import PeerGroup
@@ -97,8 +98,9 @@ class RetestChooser:
         unloaded: list[Pair] = []
         together: list[Pair] = []
         found = diagnose(between, self._devices, self._links)
+        slower = rails_below_their_like(found.rails)
         for diagnosis in found.rails:
-            rail, wanted = diagnosis.rail, wanted_retests(diagnosis, number)
+            rail, wanted = diagnosis.rail, wanted_retests(diagnosis, number, diagnosis in slower)
             for pairs_of_ends, own in ((unloaded, wanted.unloaded), (together, wanted.together)):
                 ordered = map(sorted, own) if rail.is_two_way else own
                 ends = ((rail.ends[src], rail.ends[dst]) for src, dst in ordered)

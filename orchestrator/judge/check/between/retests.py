@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import islice, permutations
 
 import numpy as np
 
@@ -23,6 +23,8 @@ _ENDS_FOR_A_PROBE = 16
 _MIN_ENDS_TO_SHARE = 6
 _NOISE_WORTH_PROBING = 2
 _PROBES_OF_NOISE = 6
+_MAX_ENDS_FOR_ALL_PAIRS = 13
+"""Two fast ends among more than these would not be taken for the healthy ones."""
 
 Pair = tuple[int, int]
 
@@ -37,10 +39,12 @@ class Wanted:
     """These are few, or matter only if they stay on one switch, so they may all run at once."""
 
 
-def wanted_retests(diagnosis: Diagnosis, seed: int) -> Wanted:
-    """Rails with the same seed choose the same partners for a host wherever they can."""
+def wanted_retests(diagnosis: Diagnosis, seed: int, is_below_its_like: bool) -> Wanted:
+    """The seed is the number of the pass, so rails choose the same partners wherever they can."""
     wanted = Wanted() if diagnosis.rail.is_retest.any() else _samples(diagnosis)
     suspects, ends = diagnosis.suspects, len(diagnosis.rail.ends)
+    if is_below_its_like and ends <= _MAX_ENDS_FOR_ALL_PAIRS and not seed:
+        wanted.unloaded += _pairs_not_met(diagnosis.rail)
     for suspect in suspects:
         is_in_doubt = (
             suspect.chance_of_retests > CHANCE_OF_RETESTS
@@ -80,6 +84,15 @@ def _samples(diagnosis: Diagnosis) -> Wanted:
         firsts = [end for members in rail.classes for end in members[::_ENDS_FOR_A_PROBE]]
         return Wanted(together=_both_ways(rail, firsts))
     return Wanted()
+
+
+def _pairs_not_met(rail: Rail) -> list[Pair]:
+    """A whole rail seems slow if its few healthy ends have had only slow partners."""
+    return [
+        (src, dst)
+        for src, dst in permutations(range(len(rail.ends)), 2)
+        if rail.within_reach(src)[dst] and dst not in rail.partners(src)
+    ]
 
 
 def _both_ways(rail: Rail, firsts: Iterable[int]) -> list[Pair]:

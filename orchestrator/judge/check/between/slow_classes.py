@@ -11,22 +11,32 @@ from linkgauge.orchestrator.judge.findings import Finding
 from linkgauge.orchestrator.model.hosts import host_list
 
 
+def rails_below_their_like(diagnoses: Sequence[Diagnosis]) -> dict[Diagnosis, Shortfall]:
+    """Return the rails whose level is below that of another with the same work and design."""
+    levels = {each: float(np.median(each.capacities.level)) for each in diagnoses}
+    kinds = {each: (each.rail.rows["group"][0], mode(each.rail.designs)) for each in diagnoses}
+    found = {}
+    for diagnosis, level in levels.items():
+        best = max(levels[other] for other in diagnoses if kinds[other] == kinds[diagnosis])
+        if level / best < 1 - diagnosis.capacities.lone_tolerance:
+            found[diagnosis] = Shortfall(diagnosis.rail, level, level / best)
+    return found
+
+
 def slow_rails(alike: Sequence[Diagnosis], writer: Writer) -> Iterator[Finding]:
     """Only like physical NICs must reach the same on all rails. Other differences are notes."""
-    levels = [float(np.median(each.capacities.level)) for each in alike]
-    designs = [mode(each.rail.designs) for each in alike]
     noted = []
-    for diagnosis, level, design in zip(alike, levels, designs, strict=True):
-        best = max(own for own, other in zip(levels, designs, strict=True) if other == design)
-        rail, shortfall = diagnosis.rail, Shortfall(diagnosis.rail, level, level / best)
+    for shortfall in rails_below_their_like(alike).values():
+        rail, best = shortfall.rail, shortfall.speed / shortfall.share
+        rating = mode(rail.designs).gbit_per_s
         # Far from the rating, a difference may come from the hosts' cores and memory.
-        is_near_rating = 8 * best >= (1 - GROSS_DEFICIT) * (design.gbit_per_s or 0)
-        tolerance = max(diagnosis.capacities.lone_tolerance, 0 if is_near_rating else GROSS_DEFICIT)
-        if design.gbit_per_s and not rail.is_latency and shortfall.share < 1 - tolerance:
+        is_near_rating = 8 * best >= (1 - GROSS_DEFICIT) * (rating or 0)
+        is_clear = is_near_rating or shortfall.share < 1 - GROSS_DEFICIT
+        if rating and not rail.is_latency and is_clear:
             details = ", which like NICs reach on another network. Look at its switches"
             subject = f"on every host, {rail_name(rail)} is"
             yield writer.about_many(subject, rail.ends, shortfall, details)
-        elif shortfall.share < 1 - diagnosis.capacities.lone_tolerance:
+        else:
             noted.append(shortfall)
     if noted:
         subject = f"on every host, {rail_name(*(each.rail for each in noted))} is"

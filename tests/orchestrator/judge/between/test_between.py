@@ -39,6 +39,15 @@ def test_four_slow_nodes_of_six_are_named(tmp_path):
     assert (verdict.exclude, states(verdict)) == ("node[0,2-3,5]", (2, 4, 0))
 
 
+def test_the_two_healthy_nics_of_a_rail_are_found_though_the_rounds_never_paired_them(tmp_path):
+    slow = [SlowNic(n, 1, 0.5) for n in (1, 2, 3, 5)]
+    cluster = SimulatedCluster(6, 2, Racks(2, spines=2, routing="traced"), faults=slow)
+    surveyed = survey(tmp_path, cluster, "peers=cover")
+    planned = surveyed.results.select("src_host", "dst_host", "rail", "condition").rows()
+    assert ("node0", "node4", 1, None) not in planned
+    assert told(surveyed.verdict) == [("nic", f"node{n}:fab1") for n in (1, 2, 3, 5)]
+
+
 @pytest.mark.parametrize("seed", range(6))
 def test_one_slow_sender_of_three_is_not_taken_for_noise(tmp_path, seed):
     cluster = SimulatedCluster(3, noise=Noise(0.05), faults=[SlowHost(2, 0.1, "send")])
