@@ -87,7 +87,7 @@ def test_a_failed_connection_gives_nccls_own_message(tmp_path):
     nodes = Nodes(tmp_path, "gh200", hosts=2)
     warning = "Call to ibv_reg_mr_iova2 failed with error Cannot allocate memory"
     for host in nodes.hosts:
-        host["nccl_warning"] = warning
+        host |= {"nccl_warning": warning, "may_lock_any_memory": False}
     limited = ["sh", "-c", 'ulimit -l 64 && exec "$@"', "-"]
     run = nodes.run("tests: [ring]", *SMALL, launcher=limited).expect(1)
     reason = run.rows(status="failed")[0]["reason"]
