@@ -85,7 +85,7 @@ def _reason(verdict: Judgement, host: str, run: str) -> str:
 
 def _check_whole(results: Results) -> None:
     """What a run has lost may have cleared a host, or put the blame on its switch."""
-    if lost := [part for part in results.run.damage if not part.is_stray]:
+    if lost := results.run.lost():
         raise Stopped(f"the run is damaged, so no host was drained: {lost[0]}. Run it again")
 
 

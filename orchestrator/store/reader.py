@@ -49,9 +49,10 @@ class StoredRun:
         """These files are missing, damaged or foreign, and every query leaves them out."""
         return [part for parts in self.parts.values() for part in parts if part.problem]
 
-    def lost(self, dataset: str) -> list[Part]:
-        """Return the files whose rows a dataset lacks."""
-        return [part for part in self.parts[dataset] if part.problem and not part.is_stray]
+    def lost(self, dataset: str | None = None) -> list[Part]:
+        """Return the files whose rows the run lacks, or only those of one dataset."""
+        parts = self.parts[dataset] if dataset else self.damage
+        return [part for part in parts if part.problem and not part.is_stray]
 
     @property
     def test_entries(self) -> list[dict[str, Any]]:

@@ -97,7 +97,7 @@ def _finding(fields: dict[str, Any]) -> Finding:
 
 def summarise(results: Results, verdict: Judgement) -> Summary:
     manifest = results.manifest
-    flaws = [str(part) for part in results.run.damage if not part.is_stray]
+    flaws = [str(part) for part in results.run.lost()]
     facts = {
         "id": manifest["run_id"],
         "plan": manifest["plan"]["name"],
