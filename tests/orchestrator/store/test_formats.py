@@ -1,4 +1,4 @@
-"""Runs that releases wrote must open, whole, for ever. Those in data/ are from an H100."""
+"""Runs that releases wrote must open, whole, for ever. Those in data/ are from real GPUs."""
 
 import json
 import shutil
@@ -14,10 +14,13 @@ from tests.support.commands import MIB, ROOT, invoke
 
 ROWS = {
     "format-1": {"results": 18, "iterations": 537, "counters": 1304, "devices": 2},
-    "format-2": {"results": 18, "iterations": 557, "counters": 1536, "devices": 2},
+    "format-2": {"results": 18, "iterations": 550, "counters": 1456, "devices": 2, "nics": 3},
 }
-GEMM_RATES = {"format-1": "743 TFLOP/s  633 TFLOP/s", "format-2": "723 TFLOP/s  658 TFLOP/s"}
-STUDY = {"format-1": ("1.17 (0.52-2.66)", "1.15 of 1.28"), "format-2": ("4.96", "1.13 of 1.27")}
+GEMM_RATES = {"format-1": "743 TFLOP/s  633 TFLOP/s", "format-2": "689 TFLOP/s  660 TFLOP/s"}
+IN_THE_REPORT = {
+    "format-1": ("NVIDIA H100", "1.17 (0.52-2.66)", "1.15 of 1.28"),
+    "format-2": ("NVIDIA H200", "4.85", "1.20 of 1.32"),
+}
 
 
 @pytest.fixture(params=range(1, FORMAT_VERSION + 1))
@@ -56,6 +59,6 @@ def test_every_command_opens_it_and_changes_nothing(old, tmp_path):
     cli("trace", "old").expect(0)
     cli("report", "old").expect(0)
     page = (tmp_path / "old" / "report.html").read_text()
-    assert [text for text in ("NVIDIA H100", *STUDY[old.name]) if text not in page] == []
+    assert [text for text in IN_THE_REPORT[old.name] if text not in page] == []
     for file in (path for path in old.rglob("*") if path.is_file()):
         assert (tmp_path / "old" / file.relative_to(old)).read_bytes() == file.read_bytes()

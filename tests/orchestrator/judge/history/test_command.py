@@ -70,10 +70,13 @@ def test_damaged_and_unfinished_runs_are_noted_and_hide_no_fault(runs, surveyed,
 def test_runs_of_both_formats_are_compared(tmp_path):
     for name in ("format-1", "format-2"):
         shutil.copytree(ROOT / "tests" / "data" / name, tmp_path / name)
-    # The two were measured on different H100s, whose host links ran at 54.8 and 46.1 GB/s.
-    (finding,) = as_json(tmp_path, code=1)["findings"]
-    assert (round(finding["expected"], 1), round(finding["measured"], 1)) == (54.8, 46.1)
-    assert any(each.startswith("UUID of G0") for each in finding["changes"])
+    assert as_json(tmp_path, code=0)["compared"] == 6
+    # The first is from an H100 whose host link ran at 54.8 GB/s, and the second from an H200.
+    old, new = (summary.summary_of(run) for run in sorted(tmp_path.iterdir()))
+    halved = nights.moved(new, 1000, new.speeds.with_columns(new.speeds["speed"] / 2))
+    (finding,) = nights.verdict_on([old, halved]).findings
+    assert (finding.components, round(finding.expected, 1)) == (("vm:G0",), 54.8)
+    assert any(each.startswith("UUID of G0") for each in finding.changes)
 
 
 def test_runs_with_nothing_in_common_do_not_pass(surveyed, copied, tmp_path):
