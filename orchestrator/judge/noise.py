@@ -7,6 +7,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+MAX_TOLERANCE = 0.6
+"""Measurements whose noise hides a larger deficit than this can clear nothing."""
 _DEVIATIONS_FROM_LEAST_TO_P90 = 2.8
 """This holds for ten normal values. More iterations reach further, and so overstate the noise."""
 _MEDIAN_OVER_MEAN = 1.25

@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from linkgauge.orchestrator.judge.history.tracks import Logs, quantiles
-from linkgauge.orchestrator.judge.noise import deviation_of
+from linkgauge.orchestrator.judge.noise import MAX_TOLERANCE, deviation_of
 from linkgauge.orchestrator.judge.routes import Mask
 
 Columns = NDArray[np.intp]
@@ -61,6 +61,10 @@ class Falls:
     """Each track ends this far below its level, or has NaN if it was measured only once."""
     noticed: NDArray[np.float64]
     """Each track would be named for a lasting fall of this size."""
+
+    @property
+    def is_too_noisy(self) -> Mask:
+        return self.noticed > -math.log(1 - MAX_TOLERANCE)
 
 
 def is_still_recurring(times: int, span: int, since_last: int) -> bool:

@@ -192,8 +192,9 @@ def count_compared(judged: Judged, found: Judgement, run: Summary | None = None)
         has_past[falls.doubted] = False
         things = tracks.things.filter(has_past)
         found.compared += len(things.unique(["host", "name", "far_host", "far_name"]))
+        tested = tracks.things.filter(has_past & ~falls.is_too_noisy)
         for end in (("host", "name"), ("far_host", "far_name")):
-            found.tested.update(things.select(pl.format("{}:{}", *end)).to_series().drop_nulls())
+            found.tested.update(tested.select(pl.format("{}:{}", *end)).to_series().drop_nulls())
 
 
 def _names(judged: Judged, rows_of: Callable[[Falls], list[int]]) -> Iterator[str]:

@@ -8,7 +8,7 @@ import polars as pl
 
 from linkgauge.orchestrator.judge.check.between.rail import RECEIVE, SEND, Rail, Speeds
 from linkgauge.orchestrator.judge.levels import top_level
-from linkgauge.orchestrator.judge.noise import as_deficit, deviation_of
+from linkgauge.orchestrator.judge.noise import MAX_TOLERANCE, as_deficit, deviation_of
 from linkgauge.orchestrator.judge.routes import Mask
 
 _TOLERANCE = 0.035
@@ -17,7 +17,6 @@ _LATENCY_TOLERANCE = 0.5
 _DEVIATIONS_BELOW_THE_BEST = 4
 """An end's rows that are this near its best one differ from it only by noise."""
 _DEVIATIONS_OF_A_CLASS = 4
-_MAX_TOLERANCE = 0.6
 _BEST_PAIRS = 2
 _PAIR = ("low", "high", "is_retest")
 
@@ -79,7 +78,7 @@ class Capacities:
 
     @property
     def is_too_noisy(self) -> bool:
-        return self.row_tolerance > _MAX_TOLERANCE
+        return self.row_tolerance > MAX_TOLERANCE
 
     @cached_property
     def is_slow(self) -> Mask:

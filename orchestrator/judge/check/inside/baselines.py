@@ -6,9 +6,8 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from linkgauge.orchestrator.judge.noise import as_deficit, robust_deviations
+from linkgauge.orchestrator.judge.noise import MAX_TOLERANCE, as_deficit, robust_deviations
 
-_MAX_TOLERANCE = 0.6
 _ROWS_IN_A_BATCH = 100_000
 
 _SPEED = pl.col("speed")
@@ -34,7 +33,7 @@ class PeerGroup:
 
     @property
     def is_too_noisy(self) -> bool:
-        return self.tolerance > _MAX_TOLERANCE
+        return self.tolerance > MAX_TOLERANCE
 
     def lone_tolerance(self, was_retested: bool) -> float:
         """A lone link has no others to bear it out, so it must fall short by more than this."""

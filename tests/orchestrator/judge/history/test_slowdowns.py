@@ -6,7 +6,7 @@ import pytest
 
 from linkgauge.orchestrator.judge.history.summary import summary_of
 from tests.support import nights
-from tests.support.nights import scaled, told, verdict_on
+from tests.support.nights import moved, scaled, told, verdict_on
 from tests.support.simulator import SlowHost
 
 HOST, NIC, WAY = pl.col("host"), pl.col("name"), pl.col("way")
@@ -125,6 +125,14 @@ def test_noise_that_hides_a_slowdown_is_told_of(healthy):
     found = verdict_of(healthy, True, [1] * 10, noise=0.06)
     assert found.ok
     assert any(note.message.startswith("noise hides a slowdown") for note in found.notes)
+
+
+def test_a_nic_is_untested_if_noise_would_hide_most_of_its_speed(healthy):
+    first, second = scaled(healthy, 2, lambda _: 1)
+    error = pl.when(HOST == "node3").then(0.5).otherwise("error")
+    found = verdict_on([first, moved(second, 1, second.speeds.with_columns(error=error))])
+    assert found.ok
+    assert {name.split(":")[0] for name in found.coverage["nic"].untested} == {"node3"}
 
 
 def test_hosts_come_and_go(healthy):
