@@ -167,9 +167,12 @@ class SwitchGraph:
         return tuple(route) if switch == last and self.via(tuple(route)) else None
 
     def _traced_route(self, first: int, last: int, hops: Hops) -> Route | None:
-        """A silent hop is no obstacle if only one cable could have been its own."""
-        near: int | None = first
-        route = []
+        """A silent hop is no obstacle if only one cable could have been its own.
+
+        A trace that met a switch twice ran into a loop, as while a link is down. It arrived once
+        the loop had ended, so the flow did not take that route.
+        """
+        near, met, route = first, {first}, []
         for place, hop in enumerate(hops[1:], start=2):
             if (found := self._traced_links.get((near, hop))) is None:
                 far = self.switch_of.get(hop) if hop else last if place == len(hops) else None
@@ -177,8 +180,11 @@ class SwitchGraph:
                 if len(links) != 1 or far is None:
                     return None
                 found = links[0], far
-            route.append(found[0])
-            near = found[1]
+            link, near = found
+            if near in met:
+                return None
+            met.add(near)
+            route.append(link)
         return tuple(route) if near == last else None
 
     @cached_property

@@ -129,6 +129,16 @@ def test_the_traced_graph_is_the_real_one_whatever_the_switches_answer_from(site
     assert site.findings() == site.findings(with_plan=True) == []
 
 
+def test_a_trace_that_ran_into_a_loop_is_no_route():
+    """The last leaf sent the probes back up while the NIC was down, so the hops repeat a cable."""
+    graph = (site := Site()).graph()
+    hops, (_, spine, leaf) = site.trace("node0", "node2")
+    cable = next(own for own in site.cables if own[:2] == (leaf, spine))
+    looped = [*hops, site.across(cable, 1), site.across(cable, 0)]
+    assert len(graph.route(("node0", "eth1"), ("node2", "eth1"), hops)) == 2
+    assert graph.route(("node0", "eth1"), ("node2", "eth1"), looped) is None
+
+
 @pytest.mark.parametrize(
     ("keys", "with_plan", "name"),
     [
