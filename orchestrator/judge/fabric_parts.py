@@ -4,7 +4,7 @@ From the narrowest to the widest, they are the links, the cables, and for each s
 and then the switch as a whole. A link has the number that the graph gives it.
 """
 
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Set
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -146,6 +146,10 @@ class FabricParts:
         cables = (self.cable(2 * n) for n, name in enumerate(graph.cables) if name in names)
         switches = (self.whole(n) for n, name in enumerate(graph.switches) if name in names)
         return [self.part(number) for number in (*cables, *switches)]
+
+    def nics_named(self, names: Set[str]) -> set[int]:
+        """Return the NICs among the components of findings, and those of the hosts among them."""
+        return {n for n, (host, name) in self.keys.items() if {host, f"{host}:{name}"} & names}
 
     def part(self, number: int) -> FabricPart:
         graph = self.graph

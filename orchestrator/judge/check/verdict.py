@@ -40,7 +40,7 @@ from linkgauge.orchestrator.store.reader import REMEDY
 
 
 def check(results: Results) -> Judgement:
-    """The last two checks leave out what the findings before them explain."""
+    """From `check_hardware` on, each check leaves out what the findings before it explain."""
     by_test = {test.index: Judgement() for test in results.tests}
     found = _check_speeds(results, by_test)
     count_inside = len(found.findings)
@@ -51,13 +51,15 @@ def check(results: Results) -> Judgement:
     for own in by_test.values():
         found.extend(own)
     check_unreached(results, found)
-    check_loss(results, found)
+    loss = check_loss(results, found)
     check_in_time(results, found)
     slow_inside = found.findings[:count_inside]  # They may just have gained their times.
     check_left_out(results.manifest.get("left_out", ()), results.devices, found)
     check_nics_passed_by(results, found)
     check_hardware(results, found)
     check_unanswered(results, found)
+    if loss:
+        loss.report_the_rest()
     found.extend(cabling)
     _say_what_is_unknown(results, found)
     found.findings = one_for_each_part(found.findings, slow_inside)

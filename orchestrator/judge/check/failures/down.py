@@ -58,7 +58,7 @@ def check_fabric_down(results: Results, found: Judgement) -> Explained:
     )
     # What these NICs lose says nothing of the switches.
     apart = behind | (unreached - silent - fabric.leaves.keys())
-    apart |= {nic for nic, (host, name) in fabric.keys.items() if {host, f"{host}:{name}"} & faulty}
+    apart |= fabric.nics_named(faulty)
     meant = [flow for flow in lost.flows if lost.is_meant(flow)]
     flows = [flow for flow in meant if flow.src not in apart and flow.dst not in apart]
     cuts = Cuts(lost, flows, silent | unreached, fabric.named(faulty))

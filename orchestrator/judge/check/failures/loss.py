@@ -7,6 +7,7 @@ from typing import Any
 import polars as pl
 
 from linkgauge.orchestrator.judge.blame import SHARE_TO_CONVICT
+from linkgauge.orchestrator.judge.check.failures.down import SYMPTOMS_OF_OUTAGES
 from linkgauge.orchestrator.judge.check.failures.loss_evidence import (
     RESENT,
     SENT,
@@ -21,7 +22,13 @@ from linkgauge.orchestrator.judge.check.failures.witnesses import (
 )
 from linkgauge.orchestrator.judge.check.failures.wording import named, widened
 from linkgauge.orchestrator.judge.fabric_parts import FabricPart
-from linkgauge.orchestrator.judge.findings import Finding, Judgement, blaming, some_of
+from linkgauge.orchestrator.judge.findings import (
+    Finding,
+    Judgement,
+    blaming,
+    components_named,
+    some_of,
+)
 from linkgauge.orchestrator.judge.routes import Suspect
 from linkgauge.orchestrator.model.component import NicComponent
 from linkgauge.orchestrator.model.units import counted
@@ -33,12 +40,15 @@ _CABLES_NAMED = 4
 _Culprit = tuple[Sequence[Suspect], pl.DataFrame]
 
 
-def check_loss(results: Results, found: Judgement) -> None:
-    if resending_tests(results):
-        _Loss(results, found).check()
+def check_loss(results: Results, found: Judgement) -> "Loss | None":
+    """Name the components that lose packets. Return what is left, if the run counted any loss."""
+    if not resending_tests(results):
+        return None
+    (loss := Loss(results, found)).blame_components()
+    return loss
 
 
-class _Loss:
+class Loss:
     def __init__(self, results: Results, found: Judgement) -> None:
         self._results, self._devices, self._found = results, results.device_index, found
         self._evidence = evidence = LossEvidence(results)
@@ -49,14 +59,33 @@ class _Loss:
         self._rows = paced.with_columns(has_witness=~is_suspect)
         """These paced flows crossed nothing that has been blamed."""
 
-    def check(self) -> None:
+    def blame_components(self) -> None:
         evidence, lossy = self._evidence, self._rows.filter("is_bad")
         culprits = list(self._uncleared())
         self._excuse([own for suspects, _ in culprits for own in suspects])
         culprits += self._uplinks()
         for suspects, places in widened([own for own, _ in culprits], self._fabric):
             self._blame(suspects, pl.concat(culprits[place][1] for place in places))
+        self._note_untried(
+            {*evidence.suspects} - {*lossy["src"], *lossy["dst"]},
+            evidence.suspect_links.difference(lossy["route"].explode()),
+        )
+
+    def report_the_rest(self) -> None:
+        """Call this once outages have been found, since a link that comes and goes loses packets.
+
+        A flow between two outages clears such a link, so it is not among the blamed components.
+        """
+        faults = (each for each in self._found.findings if each.symptom in SYMPTOMS_OF_OUTAGES)
+        fabric, faulty = self._fabric, components_named(faults)
+        nics, parts = fabric.nics_named(faulty), {part.number for part in fabric.named(faulty)}
         left = self._rows.filter("is_bad")
+        flows = left.select("src", "dst", "first", "last", "route").iter_rows()
+        are_unexplained = [
+            nics.isdisjoint((src, dst)) and fabric.of_flow(*way).isdisjoint(parts)
+            for src, dst, *way in flows
+        ]
+        left = left.filter(pl.Series(are_unexplained, dtype=pl.Boolean))
         # Where neither end is cleared, the fault is in one of them or in what they share.
         for ends, rows in shared_faults(left.filter(~pl.col("has_witness")), self._devices):
             self._add(f"the network between {in_words(ends)}", rows, about_shared(ends))
@@ -68,10 +97,6 @@ class _Loss:
                 self._add(subject, rows, about_shared(ends), doubt=doubt)
             else:
                 self._found.note(f"One paced flow lost {_share(rows):.2%} in {subject}.{doubt}")
-        self._note_untried(
-            {*evidence.suspects} - {*lossy["src"], *lossy["dst"]},
-            evidence.suspect_links.difference(lossy["route"].explode()),
-        )
 
     def _uncleared(self) -> Iterator[_Culprit]:
         """A clean flow clears the switches of its route too, and the leaves of its NICs."""

@@ -6,6 +6,7 @@ The agents are simulated. tests/slurm/test_flows.py drops real packets.
 import pytest
 
 from tests.support.lossy import LossyDispatcher, blamed, survey
+from tests.support.nic_runs import NicRun
 
 
 def lossy(share, *nics):
@@ -48,6 +49,24 @@ def test_a_lossy_majority_is_named_and_the_rest_is_not(tmp_path):
 def test_loss_between_all_hosts_excludes_none(tmp_path, hosts, finding):
     _, verdict = survey(tmp_path, LossyDispatcher(hosts, 1, lambda *_: 0.01))
     assert (blamed(verdict), verdict.bad_hosts) == ([finding], [])
+
+
+@pytest.mark.parametrize(
+    ("flapping", "expected"),
+    [
+        (1, [("stalls", "host", "node1:fab0")]),
+        (0, [("loss", "cluster"), ("stalls", "host", "node0:fab0")]),
+    ],
+)
+def test_a_nic_that_comes_and_goes_explains_the_loss_of_its_own_flows(tmp_path, flapping, expected):
+    """Some paced flows of node1 lose packets, and the others clear it."""
+    tcp = {"rails": (0,), "path": "tcp", "sent_segments": 10_000}
+    tcp |= {"src_nics": ["fab0"], "dst_nics": ["fab0"]}
+    run = NicRun(tmp_path).survey(**tcp, resent_segments=0)
+    for pairs, resent in (([(1, 2), (3, 1)], 100), ([(2, 1), (1, 3)], 0)):
+        run.survey(pairs=pairs, **tcp, resent_segments=resent, condition="paced", role="retest")
+    run.count("net_carrier_changes", "fab0", lambda host, *_: 2 * (host == flapping))
+    assert sorted(blamed(run.check())) == expected
 
 
 def test_without_retests_loss_is_only_a_note(tmp_path):
