@@ -64,6 +64,8 @@ class FabricEvidence:
     """Where routes are known, each end has its switch, or else -1."""
     unloaded: float = 1.0
     """A lone flow over healthy cables is known to reach only this share of what its ends can."""
+    fastest_flow: Speeds | float = 0.0
+    """Each end has had a flow this fast, counting those that were sent only to test cables."""
 
 
 class Diagnosis:
@@ -180,6 +182,21 @@ class Diagnosis:
         is_slow = (found.share < 1 - found.lone_tolerance) & ~is_explained & ~self.fabric.is_limited
         was_slow = (~found.is_cleared & (rail.totals(is_slow) > 0)).any(axis=0)
         return [int(end) for end in np.flatnonzero(was_slow & ~self._has_witness)]
+
+    @cached_property
+    def best_speed(self) -> Speeds:
+        """Each end has reached this speed in one direction at least."""
+        return np.asarray(np.fmax(np.fmax(*self.capacities.speed), self.fabric.fastest_flow))
+
+    @cached_property
+    def above_level(self) -> list[int]:
+        """These ends have been faster than their class, which may be too slow to show its level.
+
+        The fastest come first.
+        """
+        share = self.capacities.level / self.best_speed
+        ends = np.flatnonzero(share < 1 - self.capacities.lone_tolerance)
+        return [int(end) for end in ends[share[ends].argsort(kind="stable")]]
 
     @cached_property
     def out_of_reach(self) -> list[int]:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from itertools import islice, permutations
+from itertools import combinations, islice, permutations
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from linkgauge.orchestrator.judge.check.between.diagnosis import (
     Suspect,
 )
 from linkgauge.orchestrator.judge.check.between.rail import RECEIVE, SEND, Rail
+from linkgauge.orchestrator.judge.check.between.slow_classes import is_far_from_rating
 from linkgauge.orchestrator.judge.routes import Positions
 
 _CHANCE_ON_A_RAIL = 1e-5
@@ -23,6 +24,8 @@ _ENDS_FOR_A_PROBE = 16
 _MIN_ENDS_TO_SHARE = 6
 _NOISE_WORTH_PROBING = 2
 _PROBES_OF_NOISE = 6
+_ENDS_TO_SHOW_A_LEVEL = 3
+_TRIES_UNDER_LOAD = 2
 _MAX_ENDS_FOR_ALL_PAIRS = 13
 """Two fast ends among more than these would not be taken for the healthy ones."""
 
@@ -43,8 +46,8 @@ def wanted_retests(diagnosis: Diagnosis, seed: int, is_below_its_like: bool) -> 
     """The seed is the number of the pass, so rails choose the same partners wherever they can."""
     wanted = Wanted() if diagnosis.rail.is_retest.any() else _samples(diagnosis)
     suspects, ends = diagnosis.suspects, len(diagnosis.rail.ends)
-    if is_below_its_like and ends <= _MAX_ENDS_FOR_ALL_PAIRS and not seed:
-        wanted.unloaded += _pairs_not_met(diagnosis.rail)
+    fastest = diagnosis.above_level[:_ENDS_TO_SHOW_A_LEVEL]
+    wanted.unloaded += _only_met_under_load(diagnosis.rail, permutations(fastest, 2))
     for suspect in suspects:
         is_in_doubt = (
             suspect.chance_of_retests > CHANCE_OF_RETESTS
@@ -61,6 +64,10 @@ def wanted_retests(diagnosis: Diagnosis, seed: int, is_below_its_like: bool) -> 
     for rows in links_to_retest(diagnosis):
         src, dst = diagnosis.rail.sides[:, rows[0]].tolist()
         wanted.unloaded.append((src, dst))
+    seems_slow = is_below_its_like or is_far_from_rating(diagnosis)
+    if seems_slow and ends <= _MAX_ENDS_FOR_ALL_PAIRS and not (wanted.unloaded or wanted.together):
+        # One direction will do, since a pair that is above the level is then measured both ways.
+        wanted.unloaded += _only_met_under_load(diagnosis.rail, combinations(range(ends), 2))
     return wanted
 
 
@@ -86,13 +93,19 @@ def _samples(diagnosis: Diagnosis) -> Wanted:
     return Wanted()
 
 
-def _pairs_not_met(rail: Rail) -> list[Pair]:
-    """A whole rail seems slow if its few healthy ends have had only slow partners."""
-    return [
-        (src, dst)
-        for src, dst in permutations(range(len(rail.ends)), 2)
-        if rail.within_reach(src)[dst] and dst not in rail.partners(src)
-    ]
+def _only_met_under_load(rail: Rail, pairs: Iterable[Pair]) -> list[Pair]:
+    """Keep the pairs that have not met, which come first, and those that may have shared a link.
+
+    A whole rail seems slow if its few healthy ends are such a pair.
+    """
+
+    def is_wanted(src: int, dst: int) -> bool:
+        own = rail.links == src * len(rail.ends) + dst
+        is_settled = rail.ran_alone[own].any() or rail.is_retest[own].sum() >= _TRIES_UNDER_LOAD
+        return rail.within_reach(src)[dst] and not is_settled
+
+    left = [pair for pair in pairs if is_wanted(*pair)]
+    return sorted(left, key=lambda pair: pair[1] in rail.partners(pair[0]))
 
 
 def _both_ways(rail: Rail, firsts: Iterable[int]) -> list[Pair]:

@@ -6,8 +6,9 @@ from statistics import mode
 import numpy as np
 
 from linkgauge.orchestrator.judge.check.between.diagnosis import GROSS_DEFICIT, Diagnosis
+from linkgauge.orchestrator.judge.check.between.rail import Rail
 from linkgauge.orchestrator.judge.check.between.wording import Shortfall, Writer, rail_name
-from linkgauge.orchestrator.judge.findings import Finding
+from linkgauge.orchestrator.judge.findings import Finding, some_of
 from linkgauge.orchestrator.model.hosts import host_list
 
 
@@ -23,16 +24,25 @@ def rails_below_their_like(diagnoses: Sequence[Diagnosis]) -> dict[Diagnosis, Sh
     return found
 
 
+def is_far_from_rating(diagnosis: Diagnosis) -> bool:
+    """The hosts' cores and memory may be the cause of that, but so may a fault in most NICs."""
+    rail = diagnosis.rail
+    is_limited_by_nics = not (rail.is_two_way or rail.is_over_nvlink)
+    return is_limited_by_nics and not _is_near_rating(rail, diagnosis.capacities.level.max())
+
+
+def _is_near_rating(rail: Rail, gb_per_s: float) -> bool:
+    return 8 * gb_per_s >= (1 - GROSS_DEFICIT) * (mode(rail.designs).gbit_per_s or 0)
+
+
 def slow_rails(alike: Sequence[Diagnosis], writer: Writer) -> Iterator[Finding]:
     """Only like physical NICs must reach the same on all rails. Other differences are notes."""
     noted = []
     for shortfall in rails_below_their_like(alike).values():
         rail, best = shortfall.rail, shortfall.speed / shortfall.share
-        rating = mode(rail.designs).gbit_per_s
         # Far from the rating, a difference may come from the hosts' cores and memory.
-        is_near_rating = 8 * best >= (1 - GROSS_DEFICIT) * (rating or 0)
-        is_clear = is_near_rating or shortfall.share < 1 - GROSS_DEFICIT
-        if rating and not rail.is_latency and is_clear:
+        is_clear = _is_near_rating(rail, best) or shortfall.share < 1 - GROSS_DEFICIT
+        if mode(rail.designs).gbit_per_s and not rail.is_latency and is_clear:
             details = ", which like NICs reach on another network. Look at its switches"
             subject = f"on every host, {rail_name(rail)} is"
             yield writer.about_many(subject, rail.ends, shortfall, details)
@@ -42,6 +52,20 @@ def slow_rails(alike: Sequence[Diagnosis], writer: Writer) -> Iterator[Finding]:
         subject = f"on every host, {rail_name(*(each.rail for each in noted))} is"
         advice = "If that is not by design, look at its switches."
         writer.note_level(subject, min(noted, key=lambda each: each.share), advice)
+
+
+def note_low_levels(diagnoses: Sequence[Diagnosis], writer: Writer) -> None:
+    """One fast flow sets no level, but the ends that are cleared may then all be slow."""
+    for diagnosis in diagnoses:
+        rail, level, best = diagnosis.rail, diagnosis.capacities.level, diagnosis.best_speed
+        fast = [e for e in diagnosis.above_level if level[e] < (1 - GROSS_DEFICIT) * best[e]]
+        if fast:
+            shortfall = Shortfall(rail, level[fast[0]], level[fast[0]] / best[fast[0]])
+            advice = (
+                f"Only {some_of([rail.ends[end] for end in sorted(fast)])} reached that, and no "
+                "pair did both ways, so the others could not be held to it."
+            )
+            writer.note_level(f"most of {rail_name(rail)} is", shortfall, advice)
 
 
 def note_slow_designs(diagnoses: Sequence[Diagnosis], writer: Writer) -> None:

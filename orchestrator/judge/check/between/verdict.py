@@ -7,7 +7,11 @@ import numpy as np
 from linkgauge.orchestrator.judge.check.between.diagnosis import Diagnosis
 from linkgauge.orchestrator.judge.check.between.rail import count_nics
 from linkgauge.orchestrator.judge.check.between.sharing import load_of
-from linkgauge.orchestrator.judge.check.between.slow_classes import note_slow_designs, slow_rails
+from linkgauge.orchestrator.judge.check.between.slow_classes import (
+    note_low_levels,
+    note_slow_designs,
+    slow_rails,
+)
 from linkgauge.orchestrator.judge.check.between.slow_ends import slow_ends
 from linkgauge.orchestrator.judge.check.between.slow_paths import (
     links_in_doubt,
@@ -32,6 +36,7 @@ def check_rails(diagnoses: Sequence[Diagnosis], devices: DeviceIndex, writer: Wr
         writer.found.findings += slow_rails(alike, writer)
     _check_paths(diagnoses, devices, writer)
     note_slow_designs(diagnoses, writer)
+    note_low_levels(diagnoses, writer)
     _count_tested(diagnoses, writer)
 
 

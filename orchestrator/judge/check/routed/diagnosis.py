@@ -14,7 +14,7 @@ from linkgauge.orchestrator.judge.check.between.diagnosis import (
     Diagnosis,
     FabricEvidence,
 )
-from linkgauge.orchestrator.judge.check.between.rail import rails_of
+from linkgauge.orchestrator.judge.check.between.rail import Rail, Speeds, rails_of
 from linkgauge.orchestrator.judge.check.routed.blame import Culprit, FabricBlame
 from linkgauge.orchestrator.judge.check.routed.links import Links, has_routes
 from linkgauge.orchestrator.judge.check.routed.loads import Loads
@@ -70,17 +70,22 @@ class FabricDiagnosis:
 
     def of_rail(self, found: Capacities) -> Diagnosis:
         """An end that no single flow can fill may have been cleared by several."""
-        evidence = self._evidence_on(found)
-        diagnosis, speed = Diagnosis(found, evidence), found.speed.copy()
-        for end in diagnosis.out_of_reach:
-            if nic := found.rail.nics[end]:
-                part = self.links.part_of_nic[nic.host, nic.local_name]
-                best = self.loads.best[2 * part : 2 * part + 2]
-                is_full = best >= found.level[end] * (1 - found.tolerance[end])
-                speed[is_full, end] = found.level[end]
-        if np.array_equal(speed, found.speed, equal_nan=True):
+        fastest = self._at_nics(found.rail, self.loads.fastest_flow).max(axis=0)
+        evidence = replace(self._evidence_on(found), fastest_flow=fastest)
+        diagnosis = Diagnosis(found, evidence)
+        is_full = self._at_nics(found.rail, self.loads.best) >= found.level * (1 - found.tolerance)
+        is_full &= np.isin(np.arange(len(found.rail.ends)), diagnosis.out_of_reach)
+        if not is_full.any():
             return diagnosis
+        speed = np.where(is_full, found.level, found.speed)
         return Diagnosis(replace(found, speed=speed), evidence)
+
+    def _at_nics(self, rail: Rail, of_links: Speeds) -> Speeds:
+        """Turn values by link into values by direction and end. An end without a NIC gets 0."""
+        part_of_nic, found = self.links.part_of_nic, np.zeros((2, len(rail.ends)))
+        parts = {n: part_of_nic[nic.host, nic.local_name] for n, nic in enumerate(rail.nics) if nic}
+        found[:, [*parts]] = of_links.reshape(-1, 2)[[*parts.values()]].T
+        return found
 
     def _evidence_on(self, found: Capacities) -> FabricEvidence:
         """Say which measurements of a rail the fabric explains."""

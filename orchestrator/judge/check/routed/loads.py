@@ -70,6 +70,11 @@ class Loads:
         return self.rows["expected"].to_numpy()
 
     @cached_property
+    def fastest_flow(self) -> Speeds:
+        """Each link has carried one flow at this speed."""
+        return self.most(self.speed[self.row])
+
+    @cached_property
     def best_of_ends(self) -> Speeds:
         """The slower end of each flow has carried this much."""
         return np.asarray(self.best[self.link[~self.is_between_switches]].reshape(-1, 2).min(1))

@@ -48,6 +48,34 @@ def test_the_two_healthy_nics_of_a_rail_are_found_though_the_rounds_never_paired
     assert told(surveyed.verdict) == [("nic", f"node{n}:fab1") for n in (1, 2, 3, 5)]
 
 
+@pytest.mark.parametrize(
+    ("hosts", "rails", "racks", "peers", "slow", "share", "seed"),
+    [
+        (4, 1, Racks(2, spines=2), "all", (1, 3), 0.85, 3),
+        (4, 1, Racks(2, spines=2), "all", (1, 3), 0.5, 2),
+        (6, 1, Racks(4, 2, spines=2, routing="traced"), "cover", (0, 1, 2, 5), 0.85, 0),
+        (6, 2, Racks(2, spines=2, routing="traced"), "all", (1, 2, 3, 5), 0.5, 0),
+    ],
+    ids=["fast one way", "far from the rating", "fast in a cable's test", "below a like rail"],
+)
+def test_the_two_healthy_nics_of_a_rail_are_found_though_their_flows_shared_a_link(
+    tmp_path, hosts, rails, racks, peers, slow, share, seed
+):
+    faults = [SlowNic(n, rails - 1, share) for n in slow]
+    cluster = SimulatedCluster(hosts, rails, racks, faults=faults)
+    verdict = survey(tmp_path, cluster, f"peers={peers}", seed=seed).verdict
+    assert verdict.bad_hosts == [f"node{n}" for n in slow]
+    assert len(verdict.findings) == len(slow)
+
+
+def test_without_retests_a_note_names_the_nics_that_were_far_above_the_level(tmp_path):
+    faults = [SlowNic(n, 0, 0.5) for n in (1, 3)]
+    cluster = SimulatedCluster(4, 1, Racks(2, spines=2), faults=faults)
+    (note,) = survey(tmp_path, cluster, "retests=0", seed=3).verdict.notes
+    assert "most of the network of fab0 is slower than the best" in note.message
+    assert "Only node0:fab0, node2:fab0 reached that" in note.message
+
+
 @pytest.mark.parametrize("seed", range(6))
 def test_one_slow_sender_of_three_is_not_taken_for_noise(tmp_path, seed):
     cluster = SimulatedCluster(3, noise=Noise(0.05), faults=[SlowHost(2, 0.1, "send")])
