@@ -62,10 +62,10 @@ def note_low_levels(diagnoses: Sequence[Diagnosis], writer: Writer) -> None:
         if fast:
             shortfall = Shortfall(rail, level[fast[0]], level[fast[0]] / best[fast[0]])
             advice = (
-                f"Only {some_of([rail.ends[end] for end in sorted(fast)])} reached that, and no "
-                "pair did both ways, so the others could not be held to it."
+                f"{some_of([rail.ends[end] for end in sorted(fast)])} reached that, but no pair "
+                "did both ways, so no end could be held to it."
             )
-            writer.note_level(f"most of {rail_name(rail)} is", shortfall, advice)
+            writer.note_level(f"most of {rail_name(rail)} is", shortfall, advice, rail.ends)
 
 
 def note_slow_designs(diagnoses: Sequence[Diagnosis], writer: Writer) -> None:

@@ -48,7 +48,9 @@ class Writer:
             doubted = (each if isinstance(each, str) else each.name for each in names)
             self.found.notes.append(Note(message, doubted=(*doubted,)))
 
-    def note_level(self, subject: str, shortfall: Shortfall, advice: str) -> None:
+    def note_level(
+        self, subject: str, shortfall: Shortfall, advice: str, doubted: Sequence[End] = ()
+    ) -> None:
         metric = metric_in(shortfall.rail.rows)
         own, best = map(metric.speed, (shortfall.speed, shortfall.speed / shortfall.share))
 
@@ -56,7 +58,8 @@ class Writer:
             rates = f"{write(own)} against {write(best)}"
             return f"{self.title}: {subject} slower than the best: {rates}. {advice}"
 
-        self.found.notes.append(Note(**messages(sentence, metric, on_network=True)))
+        note = Note(**messages(sentence, metric, on_network=True))
+        self.found.notes.append(replace(note, doubted=tuple(end.name for end in doubted)))
 
     def about_one(self, component: Component, shortfall: Shortfall, details: str) -> Finding:
         return replace(self._slow(f"{component} is", shortfall, details), **blaming(component))

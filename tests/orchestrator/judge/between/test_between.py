@@ -73,7 +73,8 @@ def test_without_retests_a_note_names_the_nics_that_were_far_above_the_level(tmp
     cluster = SimulatedCluster(4, 1, Racks(2, spines=2), faults=faults)
     (note,) = survey(tmp_path, cluster, "retests=0", seed=3).verdict.notes
     assert "most of the network of fab0 is slower than the best" in note.message
-    assert "Only node0:fab0, node2:fab0 reached that" in note.message
+    assert ". node0:fab0, node2:fab0 reached that" in note.message
+    assert {"node1:fab0", "node3:fab0"} <= {*note.doubted}
 
 
 @pytest.mark.parametrize("seed", range(6))

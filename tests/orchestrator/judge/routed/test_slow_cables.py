@@ -143,8 +143,11 @@ def test_a_ring_over_a_slow_cable_adds_no_finding_of_its_own(tmp_path):
     assert "Also, ring: the link" in finding.message
 
 
-def test_collisions_in_a_ring_raise_no_doubt_about_what_a_cover_has_cleared(tmp_path):
-    cluster = SimulatedCluster(16, 1, Racks(4, 2, spines=2, shuffle=1, routing="traced"))
+@pytest.mark.parametrize(("hosts", "shuffle"), [(16, 1), (8, 3)])
+def test_collisions_in_a_ring_raise_no_doubt_about_what_a_cover_has_cleared(
+    tmp_path, hosts, shuffle
+):
+    cluster = SimulatedCluster(hosts, 1, Racks(4, 2, spines=2, shuffle=shuffle, routing="traced"))
     verdict = run_test(tmp_path, cluster, COVER_AND_RING).verdict
     assert verdict.ok
     assert verdict.notes
