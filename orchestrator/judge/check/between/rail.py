@@ -129,6 +129,11 @@ class Rail:
         found: Mask = is_chosen[self.sides[SEND]] | is_chosen[self.sides[RECEIVE]]
         return found
 
+    def from_to(self, src: int, dst: int) -> Mask:
+        """Say which measurements go from the first end to the second."""
+        found: Mask = (self.sides[SEND] == src) & (self.sides[RECEIVE] == dst)
+        return found
+
     def totals(self, chosen: Mask, weights: Speeds | None = None) -> Speeds:
         """Count the chosen measurements by direction and end, or add up their weights.
 

@@ -47,7 +47,7 @@ def wanted_retests(diagnosis: Diagnosis, seed: int, is_below_its_like: bool) -> 
     wanted = Wanted() if diagnosis.rail.is_retest.any() else _samples(diagnosis)
     suspects, ends = diagnosis.suspects, len(diagnosis.rail.ends)
     fastest = diagnosis.above_level[:_ENDS_TO_SHOW_A_LEVEL]
-    wanted.unloaded += _only_met_under_load(diagnosis.rail, permutations(fastest, 2))
+    wanted.unloaded += _not_run_alone(diagnosis.rail, permutations(fastest, 2))
     for suspect in suspects:
         is_in_doubt = (
             suspect.chance_of_retests > CHANCE_OF_RETESTS
@@ -67,7 +67,7 @@ def wanted_retests(diagnosis: Diagnosis, seed: int, is_below_its_like: bool) -> 
     seems_slow = is_below_its_like or is_far_from_rating(diagnosis)
     if seems_slow and ends <= _MAX_ENDS_FOR_ALL_PAIRS and not (wanted.unloaded or wanted.together):
         # One direction will do, since a pair that is above the level is then measured both ways.
-        wanted.unloaded += _only_met_under_load(diagnosis.rail, combinations(range(ends), 2))
+        wanted.unloaded += _not_run_alone(diagnosis.rail, combinations(range(ends), 2))
     return wanted
 
 
@@ -93,14 +93,14 @@ def _samples(diagnosis: Diagnosis) -> Wanted:
     return Wanted()
 
 
-def _only_met_under_load(rail: Rail, pairs: Iterable[Pair]) -> list[Pair]:
+def _not_run_alone(rail: Rail, pairs: Iterable[Pair]) -> list[Pair]:
     """Keep the pairs that have not met, which come first, and those that may have shared a link.
 
     A whole rail seems slow if its few healthy ends are such a pair.
     """
 
     def is_wanted(src: int, dst: int) -> bool:
-        own = rail.links == src * len(rail.ends) + dst
+        own = rail.from_to(src, dst)
         is_settled = rail.ran_alone[own].any() or rail.is_retest[own].sum() >= _TRIES_UNDER_LOAD
         return rail.within_reach(src)[dst] and not is_settled
 
