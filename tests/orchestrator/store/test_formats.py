@@ -14,12 +14,12 @@ from tests.support.commands import MIB, ROOT, invoke
 
 ROWS = {
     "format-1": {"results": 18, "iterations": 537, "counters": 1304, "devices": 2},
-    "format-2": {"results": 18, "iterations": 550, "counters": 1456, "devices": 2, "nics": 3},
+    "format-2": {"results": 18, "iterations": 549, "counters": 1737, "devices": 2, "nics": 3},
 }
-GEMM_RATES = {"format-1": "743 TFLOP/s  633 TFLOP/s", "format-2": "689 TFLOP/s  660 TFLOP/s"}
+GEMM_RATES = {"format-1": "743 TFLOP/s  633 TFLOP/s", "format-2": "670 TFLOP/s  649 TFLOP/s"}
 IN_THE_REPORT = {
     "format-1": ("NVIDIA H100", "1.17 (0.52-2.66)", "1.15 of 1.28"),
-    "format-2": ("NVIDIA H200", "4.85", "1.20 of 1.32"),
+    "format-2": ("NVIDIA H200", "4.95", "1.20 of 1.33"),
 }
 
 

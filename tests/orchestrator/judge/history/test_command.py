@@ -71,11 +71,11 @@ def test_runs_of_both_formats_are_compared(tmp_path):
     for name in ("format-1", "format-2"):
         shutil.copytree(ROOT / "tests" / "data" / name, tmp_path / name)
     assert as_json(tmp_path, code=0)["compared"] == 6
-    # The first is from an H100 whose host link ran at 54.8 GB/s, and the second from an H200.
+    # The first is from an H100 on which 16 blocks copied 798.3 GB/s, and the second from an H200.
     old, new = (summary.summary_of(run) for run in sorted(tmp_path.iterdir()))
     halved = nights.moved(new, 1000, new.speeds.with_columns(new.speeds["speed"] / 2))
     (finding,) = nights.verdict_on([old, halved]).findings
-    assert (finding.components, round(finding.expected, 1)) == (("vm:G0",), 54.8)
+    assert (finding.components, round(finding.expected, 1)) == (("vm:G0",), 798.3)
     assert any(each.startswith("UUID of G0") for each in finding.changes)
 
 
