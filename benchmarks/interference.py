@@ -1,10 +1,11 @@
 """Holds `rate`, `explain` and `tune` to known answers, on one GPU with PyTorch.
 
-python benchmarks/interference.py [pace] [causes] [tune] [predict] [--keep FOLDER]
+python benchmarks/interference.py [pace] [causes] [tune] [predict] [calls] [--keep FOLDER]
 """
 
 import argparse
 import json
+import math
 import subprocess
 import sys
 import tempfile
@@ -17,9 +18,10 @@ from harness import LINKGAUGE, report
 from rich.console import Console
 
 from linkgauge.orchestrator.present.terminal import print_blocks
-from linkgauge.orchestrator.present.tuning import described, tuning_blocks
+from linkgauge.orchestrator.present.tuning import described, how_to_set
 from linkgauge.orchestrator.results.query import Results, open_results
 from linkgauge.orchestrator.results.studies import Setting, settings_by_test
+from linkgauge.orchestrator.results.tuning import Candidate
 
 HERE = Path(__file__).absolute().parent
 RATES = (10, 50, 200, 450)
@@ -137,24 +139,45 @@ def tune(folder: Path) -> Iterator[bool]:
         yield report(f"that over the grid's {grid_s:.0f} s", search_s / grid_s, "times", most=0.25)
 
 
-def predict(folder: Path) -> Iterator[bool]:
-    """Tune beside NCCL, and hand what is printed to a script in plain PyTorch."""
+def all_to_all(size_bytes: int) -> dict[str, Any]:
     to_itself = {"pattern": "collective", "collective": "all_to_all", "devices": "G0", "blocks": 16}
-    tests = tuning_tests(lambda size: to_itself | {"size": size}, [True])
-    studies = studies_of(run(folder, {"repeats": 1, "launches": 0}, tests))
-    for (name, (file, size_bytes)), study in zip(WORKLOADS.items(), studies.values(), strict=True):
-        print_blocks(tuning_blocks(study), Console(file=(printed := StringIO()), width=200))
-        command = [sys.executable, HERE / "plain_overlap.py", file, str(size_bytes)]
-        command += ["--graph"] * (name == "decoding")
-        output = subprocess.check_output(command, input=printed.getvalue(), text=True)
-        plain_s, winner = float(output.split()[-1]), study.tuned.winner
-        print(f"{name}: {described(winner.setting)}, {1e3 * winner.time_s.mean:.3f} ms")
-        error = 100 * abs(plain_s / winner.time_s.mean - 1)
-        yield report(f"plain PyTorch takes {1e3 * plain_s:.3f} ms, off by", error, "%", most=5)
+    return to_itself | {"size": size_bytes}
+
+
+def in_plain_pytorch(name: str, candidate: Candidate) -> bool:
+    """Hand what is printed for a setting to a script in plain PyTorch, and compare the rounds."""
+    print_blocks([how_to_set(candidate.setting)], Console(file=(printed := StringIO()), width=200))
+    file, size_bytes = WORKLOADS[name]
+    command = [sys.executable, HERE / "plain_overlap.py", file, str(size_bytes)]
+    command += ["--graph"] * (name == "decoding")
+    output = subprocess.check_output(command, input=printed.getvalue(), text=True)
+    plain_s = float(output.split()[-1])
+    predicted_s = candidate.time_s.mean if candidate.confirmed_s else candidate.tried_s
+    print(f"{name}: {described(candidate.setting)}, {1e3 * predicted_s:.3f} ms")
+    error = 100 * abs(plain_s / predicted_s - 1)
+    return report(f"plain PyTorch takes {1e3 * plain_s:.3f} ms, off by", error, "%", most=5)
+
+
+def predict(folder: Path) -> Iterator[bool]:
+    """Tune beside NCCL, and try each winner in plain PyTorch."""
+    results = run(folder, {"repeats": 1, "launches": 0}, tuning_tests(all_to_all, [True]))
+    for name, study in zip(WORKLOADS, studies_of(results).values(), strict=True):
+        yield in_plain_pytorch(name, study.tuned.winner)
+
+
+def calls(folder: Path) -> Iterator[bool]:
+    """Try the best carve-out, partition and priority in plain PyTorch, though none may win."""
+    tests = tuning_tests(all_to_all, ["all"])[:2]
+    results = run(folder, {"repeats": 1, "launches": 0}, tests)
+    for test, study in zip(tests, studies_of(results).values(), strict=True):
+        for key in ("carve_out", "traffic_sms", "priority"):
+            with_key = (each for each in study.tuned.candidates if getattr(each.setting, key))
+            best = min(with_key, key=lambda each: (each.setting.effort, each.tried_s or math.inf))
+            yield in_plain_pytorch(test["name"], best)
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (pace, causes, tune, predict)}
+    parts = {part.__name__: part for part in (pace, causes, tune, predict, calls)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--keep", type=Path, help="the runs are kept in this folder")

@@ -32,7 +32,7 @@ def tuning_blocks(study: Setting) -> Iterator[Block]:
             "the GPU waited for the workload's launches, so these times depend on the speed of "
             "Python. Set graph: true, and use a graph in your program too."
         )
-    yield Table(["to set", "in your program"], [*map(list, _to_set(winner.setting))], left=(0, 1))
+    yield how_to_set(winner.setting)
     shown = tuned.candidates[:_MAX_LINES]
     yield from filled_table((_line(each, tuned.in_turn) for each in shown), left=("setting",))
     yield from and_more(len(tuned.candidates) - len(shown), "slower setting")
@@ -49,6 +49,10 @@ def described(setting: Overlap) -> str:
         f"{setting.priority} has priority" * bool(setting.priority),
     ]
     return ", ".join(filter(None, parts))
+
+
+def how_to_set(setting: Overlap) -> Table:
+    return Table(["to set", "in your program"], [*map(list, _to_set(setting))], left=(0, 1))
 
 
 def _verdict(tuned: Tuned, winner: Candidate) -> str:
