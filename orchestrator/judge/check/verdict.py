@@ -120,10 +120,12 @@ def _say_what_is_unknown(results: Results, found: Judgement) -> None:
     elif "ok" not in results.statuses:
         found.findings.append(Finding(kind="failed", message="nothing was measured."))
     elif not found.compared and not all(test.traits.is_study for test in results.tests):
+        other = " else" * any(finding.symptom == "slow" for finding in found.findings)
         found.note(
-            "There is too little data to tell whether anything is slow. That takes a survey of "
-            f"{MIN_HOSTS} hosts or more, one test on as many like hosts, an all_to_all or p2p of "
-            f"{MIN_GPUS} GPUs or more, the host links of two like GPUs, or expect: limits.",
+            f"There is too little data to tell whether anything{other} is slow. That takes a "
+            f"survey of {MIN_HOSTS} hosts or more, one test on as many like hosts, an all_to_all "
+            f"or p2p of {MIN_GPUS} GPUs or more, the host links of two like GPUs, or expect: "
+            "limits.",
             "too_little_data",
         )
     if hosts := _host_bound_hosts(results):

@@ -160,3 +160,11 @@ def test_ops_under_interference_or_with_coupled_rates_are_not_judged(tmp_path):
     }.items():
         found = timeline.judged(tmp_path / name)
         assert (found.findings, found.notes) == ([], [])
+
+
+@pytest.mark.parametrize(("speed", "words"), [(0.5, "anything else is"), (1, "anything is")])
+def test_the_note_on_too_little_data_does_not_deny_a_slow_part(tmp_path, speed, words):
+    found = check(Timeline(1, slowdown(speed, 48, 84), gpus=1).soak(12).stored(tmp_path))
+    assert [finding.symptom for finding in found.findings] == ["slow"] * (speed < 1)
+    (note,) = (note for note in found.notes if note.code == "too_little_data")
+    assert f"whether {words} slow" in note.message
